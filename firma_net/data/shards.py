@@ -1,0 +1,38 @@
+"""A data set, shared out among clients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Split:
+    """The training or the test samples, pooled, with the rows that each client owns."""
+
+    x: NDArray[Any] | None  # None where only labels were asked for
+    y: NDArray[np.int64]
+    rows: tuple[Rows, ...]
+
+
+@dataclass(frozen=True)
+class Shards:
+    """A model sees `x * scale + shift` as float32, so that images can stay bytes in memory.
+
+    With no `scale`, it sees `x` as it is: float32, or int64 for an embedding.
+    """
+
+    names: tuple[str, ...]
+    classes: tuple[str, ...]
+    sample_shape: tuple[int, ...]  # images are (channels, height, width)
+    train: Split
+    test: Split
+    scale: NDArray[np.float32] | None = None  # broadcasts against one sample
+    shift: NDArray[np.float32] | None = None
+
+    def class_counts(self, client: int) -> NDArray[np.int64]:
+        """How many of a client's training samples each class has."""
+        return np.bincount(self.train.y[self.train.rows[client]], minlength=len(self.classes))

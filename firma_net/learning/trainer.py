@@ -1,0 +1,86 @@
+"""What a node asks of whatever trains its model. Nothing here needs torch.
+
+A model is one flat float32 vector, the extractor θ and then the head η. It holds the trainable parameters,
+tied ones once, and the floating-point buffers that training changes. Frozen parameters are not in it.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[np.float32]
+Part = Literal["head", "extractor", "whole"]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Some epochs on one part of the model, with the rest frozen."""
+
+    part: Part
+    epochs: int
+    optimizer: Literal["adam", "sgd"]
+    learning_rate: float
+    momentum: float = 0.9  # SGD's momentum, or Adam's β₁
+    lasting: bool = True  # the optimiser's state for this client and part is kept for the next time
+
+
+@dataclass(frozen=True)
+class Training:
+    """One round's local work."""
+
+    phases: tuple[Phase, ...]
+    measure_accuracy: bool = False  # on the client's training data, afterwards
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model's vector, cut where the protocol stops sharing: before the head, or at the end."""
+
+    shared: Vector
+    private: Vector
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Weights  # after a divergence, those from before the training
+    accuracy: float = 0.0  # where it was measured
+    diverged: bool = False
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A model's sizes, and its operations for one sample."""
+
+    extractor_size: int
+    head_size: int
+    forward_operations: float
+    step_operations: dict[Part, float]  # forward and backward, when that part is trained
+
+    def operations(self, training: Training, samples: int) -> float:
+        steps = sum(phase.epochs * self.step_operations[phase.part] for phase in training.phases)
+        return samples * (steps + training.measure_accuracy * self.forward_operations)
+
+
+class Trainer(Protocol):
+    """Trains and scores the clients of one run. Calls return at once, and never change their arguments."""
+
+    def first_weights(self) -> Vector:
+        """The seeded model from which every client starts."""
+
+    def train(self, client: int, weights: Weights, training: Training, round: int) -> Future[Trained]:
+        """A client has at most one training under way."""
+
+    def score(
+        self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
+    ) -> Future[list[float]]:
+        """The accuracy of one model on each client's test shard, or on all test samples if `pooled`.
+
+        With `tuning`, a copy of the model is first fitted to that client's training data.
+        """
+
+    def forget(self, client: int, part: Part) -> None:
+        """Free an optimiser's state that will not be used again."""

@@ -1,0 +1,133 @@
+"""Quantities as people type them, read into seconds, bit/s, FLOP/s and fractions, and written back.
+
+What could mean two things is refused by name: a bare number, `mb/s`, a comma.
+"""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
+
+_QUANTITY = re.compile(r"\s*([-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*?)\s*")
+_PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
+_PREFIXES |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_TIMES = {
+    spelling: Decimal(factor)
+    for factor, spellings in {
+        "0.000001": "us µs μs microsecond microseconds",
+        "0.001": "ms msec millisecond milliseconds",
+        "1": "s sec secs second seconds",
+        "60": "min mins minute minutes",
+        "3600": "h hr hrs hour hours",
+        "86400": "d day days",
+    }.items()
+    for spelling in spellings.split()
+}
+
+Factor = Decimal | int | None
+
+
+def _time_factor(unit: str) -> Factor:
+    return _TIMES.get(unit.lower())
+
+
+def _rate_factor(unit: str) -> Factor:
+    match = re.fullmatch(r"([kmgt]i?|)(bits?|bytes?|b)(/s|/sec|ps)", unit, re.IGNORECASE)
+    if not match:
+        return None
+    prefix, word, per = match.groups()
+    # A lone b or B tells bits from bytes only where the writer evidently minded the case.
+    careless = (word == "b" and per != "ps" and prefix in ("m", "g", "t")) or (word == "B" and per.isupper())
+    if careless:
+        upper = prefix.upper()
+        raise ValueError(f"'{unit}' could be bits or bytes; write {upper}bit/s or {upper}B/s")
+    is_bytes = word == "B" or word.lower().startswith("byte")
+    return _PREFIXES[prefix.lower()] * (8 if is_bytes else 1)
+
+
+def _speed_factor(unit: str) -> Factor:
+    match = re.fullmatch(r"([kmgtp]?)flop(?:s|s?/s)", unit.lower())
+    return _PREFIXES[match[1]] if match else None
+
+
+def _fraction_factor(unit: str) -> Factor:
+    return {"": Decimal(1), "%": Decimal("0.01")}.get(unit)
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One kind of quantity: how its units are read, and those it is written in, largest first."""
+
+    name: str
+    example: str
+    factor: Callable[[str], Factor]
+    written_in: tuple[str, ...]
+
+    def parse(self, value: object) -> float:
+        valid = f"expected {self.name}, such as {self.example}"
+        match = _QUANTITY.fullmatch(str(value)) if isinstance(value, str | int | float) else None
+        if not match or match[1].count(".") > 1:
+            raise ValueError(valid)
+        number, unit = match.groups()
+        if "," in number:
+            raise ValueError("a comma could mark decimals or thousands; write decimals with a point")
+        factor = self.factor(unit.replace(" ", ""))
+        if factor is None and (unit or Decimal(number)):  # zero is the same in every unit
+            raise ValueError(f"unknown unit '{unit}'; {valid}" if unit else f"the unit is missing; {valid}")
+        amount = float(Decimal(number) * (factor or 1))
+        if not 0 <= amount < math.inf:
+            raise ValueError(f"must be {'zero or more' if amount < 0 else 'finite'}; {valid}")
+        if self.factor is _fraction_factor and amount > 1:
+            raise ValueError(f"is more than 100%; {valid}")
+        return amount
+
+    def write(self, amount: float, digits: int | None = None) -> str:
+        """`amount` in its handiest unit: to `digits` significant digits, or so that it reads back exactly."""
+        exact = Decimal(repr(float(amount)))
+        for unit in self.written_in:
+            number = exact / (self.factor(unit) or 1)
+            if number >= 1 and (digits or number == round(number, 6)):
+                break
+        if digits:
+            number = Decimal(f"{number:.{digits}g}")
+        return f"{number.normalize():f}{'' if unit == '%' else ' '}{unit}"
+
+
+TIME = Dimension("a time", "20 ms, 5 s or 1 min", _time_factor, ("s", "ms"))
+RATE = Dimension("a rate", "20 Mbit/s or 2.5 MB/s", _rate_factor, ("Gbit/s", "Mbit/s", "kbit/s", "bit/s"))
+SPEED = Dimension("a speed", "10 GFLOP/s", _speed_factor, ("TFLOP/s", "GFLOP/s", "MFLOP/s", "FLOP/s"))
+FRACTION = Dimension("a fraction", "1% or 0.01", _fraction_factor, ("%",))
+DIMENSIONS = (TIME, RATE, SPEED, FRACTION)
+
+
+def _quantity(dimension: Dimension) -> tuple[object, ...]:
+    schema: Mapping[str, object] = {"type": ["string", "number"], "title": dimension.name}
+    return BeforeValidator(dimension.parse), PlainSerializer(dimension.write), WithJsonSchema(dict(schema))
+
+
+Seconds = Annotated[float, *_quantity(TIME)]
+BitRate = Annotated[float, Field(gt=0), *_quantity(RATE)]
+FlopRate = Annotated[float, Field(gt=0), *_quantity(SPEED)]
+Fraction = Annotated[float, *_quantity(FRACTION)]
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, size, above in (("d", 86400, 2), ("h", 3600, 2), ("min", 60, 10), ("s", 1, 1)):
+        if seconds >= size * above:
+            return f"{_three_digits(seconds / size)} {unit}"
+    return f"{_three_digits(seconds * 1000)} ms" if seconds else "0 s"
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("PB", 1e15), ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size * 0.9995:
+            return f"{_three_digits(count / size)} {unit}"
+    return f"{count:.0f} B"
+
+
+def _three_digits(number: float) -> str:
+    return f"{number:.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"

@@ -1,0 +1,13 @@
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference answers and real data that may lie beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip("the reference answers and real data in ../shared are absent")
+    return SHARED
