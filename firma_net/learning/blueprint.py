@@ -1,0 +1,29 @@
+"""A model's sizes and operations. Only a factory's model needs torch for them."""
+
+from firma_net.data.shards import Shards
+from firma_net.learning.builtin import layers
+from firma_net.learning.settings import ModelSettings
+from firma_net.learning.trainer import Blueprint
+
+
+def blueprint(model: ModelSettings, shards: Shards | None) -> Blueprint:
+    """`shards` may be None for a model given by its size, and needs samples only for a factory."""
+    if model.parameters and model.operations_per_sample:
+        once = model.operations_per_sample
+        return Blueprint(model.parameters, 0, once, {"head": once, "extractor": 3 * once, "whole": 3 * once})
+    assert shards
+    if model.factory:
+        from firma_net.learning.counting import count
+
+        return count(model, shards)
+    *extractor, head = layers(model, shards.sample_shape, len(shards.classes))
+    products = [layer.operations for layer in (*extractor, head) if layer.operations]
+    forward = sum(products)
+    # Going back, a layer costs as much again for its weights and for its inputs. The first needs only one.
+    whole = 3 * forward - products[0]
+    return Blueprint(
+        sum(layer.parameters for layer in extractor),
+        head.parameters,
+        forward,
+        {"head": forward + head.operations, "extractor": whole - head.operations, "whole": whole},
+    )

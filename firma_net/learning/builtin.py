@@ -1,0 +1,61 @@
+"""The built-in models as lists of layers, from which their sizes follow without torch."""
+
+import math
+from dataclasses import dataclass
+
+from firma_net.errors import InputError
+from firma_net.learning.settings import ModelSettings
+
+CHANNELS = (16, 32)
+MOST_PARAMETERS = 10**9
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str  # of a class in torch.nn
+    arguments: tuple[int, ...] = ()
+    parameters: int = 0
+    operations: int = 0  # forward, for one sample; like torch's counter, only products count
+
+
+def layers(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) -> list[Layer]:
+    """The last layer is the head."""
+    assert model.hidden
+    stack, width = _convolutions(sample_shape) if model.kind == "cnn" else ([], math.prod(sample_shape))
+    stack.append(Layer("Flatten"))
+    for depth, outputs in enumerate(model.hidden):
+        stack.append(_linear(width, outputs))
+        if model.layer_norm and depth < max(len(model.hidden) - 1, 1):
+            stack.append(Layer("LayerNorm", (outputs,), 2 * outputs))
+        stack.append(Layer("ReLU"))
+        width = outputs
+    stack.append(_linear(width, classes))
+    if (size := sum(layer.parameters for layer in stack)) > MOST_PARAMETERS:
+        raise InputError(
+            f"model.hidden gives {size:,} parameters, and a built-in model may have {MOST_PARAMETERS:,}; "
+            "estimate takes any size as model.parameters"
+        )
+    return stack
+
+
+def _linear(inputs: int, outputs: int) -> Layer:
+    return Layer("Linear", (inputs, outputs), (inputs + 1) * outputs, 2 * inputs * outputs)
+
+
+def _convolutions(sample_shape: tuple[int, ...]) -> tuple[list[Layer], int]:
+    """Two blocks that each halve the image, and the number of values that they leave."""
+    if len(sample_shape) not in (2, 3) or min(sample_shape[-2:]) < 4:
+        raise InputError(
+            "model.kind cnn needs images (channels, height, width) of at least 4 × 4 pixels, but a sample "
+            f"has the shape {sample_shape}; use mlp, or a factory"
+        )
+    inputs, height, width = (1, *sample_shape)[-3:]
+    stack = []
+    for outputs in CHANNELS:
+        weights = 9 * inputs * outputs
+        convolution = Layer(
+            "Conv2d", (inputs, outputs, 3, 1, 1), weights + outputs, 2 * weights * height * width
+        )
+        stack += [convolution, Layer("MaxPool2d", (2,)), Layer("ReLU")]
+        inputs, height, width = outputs, height // 2, width // 2
+    return stack, inputs * height * width

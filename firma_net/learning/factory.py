@@ -1,0 +1,111 @@
+"""Making a torch module, and running the user's code: seeded, and with its traceback if it fails."""
+
+import inspect
+import math
+import random
+import re
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from firma_net.errors import InputError, RunError
+from firma_net.learning.builtin import layers
+from firma_net.learning.settings import ModelSettings, name_of
+from firma_net.settings import load_function
+
+_GLOBAL_GENERATORS = threading.RLock()
+_NOT_THE_USERS = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
+_ARGUMENTS = {
+    "shape": r"(\w+_)?shape",
+    "channels": r"in(put)?_(channels|chans)",
+    "features": r"((n|num|in|input)_)?features|((n|num)_)?inputs|in(put)?_(dim|size)|[dn]_in",
+    "classes": r"((n|num)_)?(classes|labels|outputs)|out(put)?_(features|dim|size)|[dn]_out",
+}
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators that a model may draw from, and put the host's back afterwards."""
+    with _GLOBAL_GENERATORS:
+        before = torch.get_rng_state(), np.random.get_state(), random.getstate()
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.manual_seed_all(seed)
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            torch.set_rng_state(before[0])
+            np.random.set_state(before[1])
+            random.setstate(before[2])
+
+
+@contextmanager
+def users_code(failure: type[Exception], what: str) -> Iterator[None]:
+    """Turn an error into a `failure` whose text holds the user's part of the traceback."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith((*_NOT_THE_USERS, "<frozen"))]
+        lines = [*traceback.format_list(own), *traceback.format_exception_only(error)]
+        raise failure(f"{what}:\n{''.join(lines).rstrip()}") from error
+
+
+def make_module(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) -> nn.Module:
+    if model.factory is None:
+        stack = layers(model, sample_shape, classes)
+        return nn.Sequential(*(getattr(nn, layer.name)(*layer.arguments) for layer in stack))
+    name = name_of(model.factory)
+    with users_code(InputError, f"model.factory {name} failed"):
+        factory = load_function(model.factory) if isinstance(model.factory, str) else model.factory
+        module = _call(factory, sample_shape, classes)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"model.factory {name} returned {type(module).__name__}, not a torch.nn.Module")
+    return module.float()
+
+
+def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: int) -> object:
+    """Arguments are known by name. Required ones of other names get the feature count, then the classes."""
+    values = {
+        "shape": sample_shape,
+        "channels": sample_shape[0] if len(sample_shape) > 2 else 1,
+        "features": math.prod(sample_shape),
+        "classes": classes,
+    }
+    signature = inspect.signature(factory)
+    meanings = {
+        name: meaning
+        for name in signature.parameters
+        for meaning, pattern in _ARGUMENTS.items()
+        if re.fullmatch(pattern, name.lower())
+    }
+    known = set(meanings.values())
+    spare = ["features"] * (known <= {"classes"}) + ["classes"] * ("classes" not in known)
+    required = [
+        name
+        for name, parameter in signature.parameters.items()
+        if parameter.default is parameter.empty
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and name not in meanings
+    ]
+    # Only a whole (features, classes) pair is guessed: the lone argument of make(width) is neither.
+    if required and len(required) != len(spare):
+        raise InputError(
+            f"model.factory takes '{required[-1]}', which firma-net cannot supply; give it a default, or name "
+            "it features, input_shape, in_channels or classes"
+        )
+    meanings |= zip(required, spare, strict=False)
+    call = signature.bind_partial()
+    call.arguments.update({name: values[meaning] for name, meaning in meanings.items()})
+    return factory(*call.args, **call.kwargs)

@@ -1,0 +1,80 @@
+"""The only place that calls torch's private operators. Tests hold each to its public twin.
+
+They are here for speed: oneDNN's product is twice as fast as the default one on AMD hosts, and the public
+way to the fused updates, `torch.optim`, imports the compiler stack, which takes seconds.
+"""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+
+_ONEDNN = (
+    torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+_SMALL_PRODUCT = 1 << 20  # multiplications; below this, setting oneDNN up costs more than it saves
+_onednn_linear = torch.ops.mkldnn._linear_pointwise.default if _ONEDNN else None
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
+_layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x · weightᵀ + bias."""
+    if _onednn_linear and x.is_cpu and x.shape[0] * weight.numel() >= _SMALL_PRODUCT:
+        return cast(Tensor, _onednn_linear(x, weight, bias, "none", (), ""))
+    return torch.nn.functional.linear(x, weight, bias)
+
+
+def relu_backward_(gradient: Tensor, output: Tensor) -> None:
+    _relu_backward(gradient, output, 0, grad_input=gradient)
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, and the mean and reciprocal deviation that the way back needs."""
+    return torch.native_layer_norm(x, weight.shape, weight, bias, eps)
+
+
+def layer_norm_backward(
+    gradient: Tensor, x: Tensor, mean: Tensor, reciprocal: Tensor, weight: Tensor, bias: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of x, weight and bias."""
+    found = _layer_norm_backward(gradient, x, weight.shape, mean, reciprocal, weight, bias, (True,) * 3)
+    return cast(tuple[Tensor, Tensor, Tensor], found)
+
+
+def adam_(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    step: Tensor,
+    rate: float,
+    beta: float,
+) -> None:
+    torch._fused_adam_(
+        *(weights, gradients, means, squares, [], [step] * len(weights)),
+        lr=rate,
+        beta1=beta,
+        beta2=0.999,
+        eps=1e-8,
+        weight_decay=0.0,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+def sgd_(
+    weights: list[Tensor], gradients: list[Tensor], velocities: list[Tensor], rate: float, momentum: float
+) -> None:
+    torch._fused_sgd_(
+        *(weights, gradients, velocities if momentum else []),
+        lr=rate,
+        momentum=momentum,
+        weight_decay=0.0,
+        dampening=0.0,
+        nesterov=False,
+        maximize=False,
+        is_first_step=False,
+    )

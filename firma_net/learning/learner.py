@@ -1,0 +1,148 @@
+"""The training loop, and the jobs that a worker does for one run.
+
+One model stands in for every client. A job loads all that it depends on, so it gives the same result in any
+worker, after any other job.
+"""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from firma_net.data.shards import Rows, Shards
+from firma_net.errors import RunError
+from firma_net.learning.factory import seeded, users_code
+from firma_net.learning.gradients import Gradients, gradients_of, stack_of
+from firma_net.learning.memory import PARTS, Layout, Moments, RunMemory
+from firma_net.learning.model import Model
+from firma_net.learning.optimizer import Optimizer
+from firma_net.learning.recipe import Recipe
+from firma_net.learning.samples import Samples
+from firma_net.learning.trainer import Part, Phase, Training, Vector
+from firma_net.streams import derive_seed, stream
+
+SCORING_BATCH = 256
+FEATURE_BYTES = 256 << 20  # the most that is kept of a frozen extractor's output
+
+
+class Learner:
+    def __init__(self, recipe: Recipe, shards: Shards, file: IO[bytes], device: torch.device) -> None:
+        self._recipe, self._file = recipe, file
+        self._model = model = Model(recipe.model, shards, recipe.seed, device)
+        shape = tuple(model.example.shape[1:])
+        self._train, self._test = (
+            Samples(shards, part, shape, device) for part in (shards.train, shards.test)
+        )
+        layers, example = stack_of(model.module), model.example.to(device)
+        self._gradients = {part: gradients_of(layers, model.parameters(part), example) for part in PARTS}
+
+        # What comes before the head's first layer gives the same features in every epoch of a head phase.
+        self._features: Gradients | None = None
+        head = set(model.parameters("head"))
+        cut = next((depth for depth, layer in enumerate(layers) if head & set(layer.parameters())), 0)
+        if cut:
+            frozen = gradients_of(layers[:cut], [], example)
+            model.module.eval()
+            with seeded(0):
+                features = frozen.scores(example.clone())
+            most = max(map(len, self._train.rows))
+            if isinstance(features, Tensor) and features[0].nbytes * most <= FEATURE_BYTES:
+                self._features = frozen
+                self._gradients["head"] = gradients_of(layers[cut:], model.parameters("head"), features)
+
+    @cached_property
+    def _memory(self) -> RunMemory:
+        return RunMemory(self._file, self._model.layout, len(self._train.rows), self._recipe.slots)
+
+    @cached_property
+    def _scratch(self) -> np.ndarray:
+        """Room for the state of an optimiser that does not last."""
+        return np.zeros(Moments.bytes(self._model.layout.size("whole")), np.uint8)
+
+    def describe(self, slot: int) -> tuple[Layout, Vector]:
+        """Asked before any training, while the model has its first weights."""
+        return self._model.layout, self._model.weights()
+
+    def train(self, slot: int, client: int, training: Training, round: int) -> tuple[float, bool]:
+        """Train the weights in `slot`, which stay as they were on divergence. Returns (accuracy, diverged)."""
+        model, memory = self._model, self._memory
+        weights, counters = memory.slot(slot), memory.counters(client)
+        model.load(weights, counters)
+        with (
+            seeded(derive_seed(self._recipe.seed, "dropout", client, round)),
+            users_code(RunError, f"the model failed in training client {self._recipe.shards.names[client]}"),
+        ):
+            for index, phase in enumerate(training.phases):
+                moments = memory.moments(client, phase.part) if phase.lasting else self._fresh(phase.part)
+                self._fit(client, phase, moments, stream(self._recipe.seed, "shuffle", client, round, index))
+            if not np.isfinite(trained := model.weights()).all():
+                for part in PARTS:
+                    memory.forget(client, part)
+                return 0.0, True
+            weights[:] = trained
+            for name, counter in model.counters().items():
+                counters[name][...] = counter
+            rows = self._train.rows[client]
+            return self._accuracy(self._train, rows) if training.measure_accuracy else 0.0, False
+
+    def score(self, slot: int, clients: Sequence[int], tuning: Phase | None, pooled: bool) -> list[float]:
+        model, weights, accuracies = self._model, self._memory.slot(slot), []
+        model.load(weights, model.layout.counters)
+        with users_code(RunError, "the model failed in scoring"):
+            for client in clients:
+                seed = derive_seed(self._recipe.seed, "scoring", client)
+                with seeded(seed):
+                    if tuning:
+                        model.load(weights, model.layout.counters)
+                        self._fit(client, tuning, self._fresh(tuning.part), stream(seed))
+                        if not np.isfinite(model.weights()).all():
+                            model.load(weights, model.layout.counters)
+                    rows = np.arange(len(self._test)) if pooled else self._test.rows[client]
+                    accuracies.append(self._accuracy(self._test, rows))
+        return accuracies
+
+    def state_dict(self, slot: int, client: int) -> bytes:
+        self._model.load(self._memory.slot(slot), self._memory.counters(client))
+        state = {name: tensor.cpu().clone() for name, tensor in self._model.module.state_dict().items()}
+        torch.save(state, file := io.BytesIO())
+        return file.getvalue()
+
+    def _fresh(self, part: Part) -> Moments:
+        moments = Moments(self._scratch, self._model.layout.size(part))
+        moments.header[:] = 0
+        return moments
+
+    def _fit(self, client: int, phase: Phase, moments: Moments, shuffles: np.random.Generator) -> None:
+        if not phase.epochs or not self._model.parameters(phase.part):
+            return
+        self._model.train(phase.part)
+        rows, size = self._train.rows[client], self._recipe.training.batch_size
+        inputs, gradients = self._inputs(rows, phase.part), self._gradients[phase.part]
+        optimizer = Optimizer(self._model, phase, moments)
+        for _ in range(phase.epochs):
+            for batch in self._batches(shuffles.permutation(len(rows)), size):
+                optimizer.step(gradients(inputs(batch), self._train.y(rows[batch])))
+        optimizer.save()
+
+    def _inputs(self, rows: Rows, part: Part) -> Callable[[Rows], Tensor]:
+        """What the layers being trained are fed, for places in `rows`."""
+        if part != "head" or not self._features:
+            return lambda batch: self._train.x(rows[batch])
+        features = torch.cat([self._features.scores(self._train.x(some)) for some in self._batches(rows)])
+        return lambda batch: features.index_select(0, torch.from_numpy(batch).to(features.device))
+
+    def _accuracy(self, samples: Samples, rows: Rows) -> float:
+        self._model.module.eval()
+        scores = self._gradients["whole"].scores
+        hits = [(scores(samples.x(some)).argmax(1) == samples.y(some)).sum() for some in self._batches(rows)]
+        return sum(map(int, hits)) / len(rows)
+
+    def _batches(self, rows: Rows, size: int = SCORING_BATCH) -> Iterator[Rows]:
+        for start in range(0, len(rows), size):
+            if self._memory.abandoned:
+                raise RunError("the run has ended")
+            yield rows[start : start + size]

@@ -1,0 +1,197 @@
+"""Worker processes, and one queue of jobs that they share. A thread for each worker takes its answers."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from typing import IO, Any
+
+from firma_net.errors import RunError
+from firma_net.learning import worker
+
+# Short jobs are sent ahead, so that a worker never waits for this process. Long ones wait here for whichever
+# worker is free first.
+JOBS_AHEAD = 6
+SAMPLES_AHEAD = 1500
+
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+    # Otherwise glibc hands every step's tensors back to the kernel, and they fault in again page by page.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+
+
+@dataclass(eq=False)
+class Job:
+    """A call of a Learner's method. Weights come and go in a slot that is the job's while a worker has it."""
+
+    run: int
+    method: str
+    arguments: tuple[object, ...] = ()
+    samples: int = 0  # how many it passes through the model
+    fill: Callable[[int], None] = lambda slot: None
+    collect: Callable[[int, Any], Any] = lambda slot, answer: answer
+    future: Future[Any] = field(default_factory=Future)
+
+
+class _Worker:
+    def __init__(self, number: int, device: str, own_process: bool) -> None:
+        self.socket, theirs = socket.socketpair()
+        for end in (self.socket, theirs):
+            end.setblocking(True)
+        self.connection = Connection(os.dup(self.socket.fileno()))
+        self.jobs: deque[tuple[Job, int]] = deque()
+        self.free_slots = list(range(number * JOBS_AHEAD, (number + 1) * JOBS_AHEAD))
+        self.runs: set[int] = set()
+        self.process: subprocess.Popen[bytes] | None = None
+        self.thread: threading.Thread | None = None
+        if not own_process:
+            arguments = Connection(theirs.detach()), device
+            self.thread = threading.Thread(target=worker.serve, args=arguments, name="training", daemon=True)
+            self.thread.start()
+            return
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", worker.__name__, str(os.getpid()), str(theirs.fileno()), device],
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # what a model prints must not land in --json's output
+                pass_fds=[theirs.fileno()],
+                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                process_group=0,  # out of Ctrl-C's reach from its first instruction
+            )
+
+    @property
+    def load(self) -> tuple[int, int]:
+        return sum(job.samples for job, _ in self.jobs), len(self.jobs)
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        if self.process:
+            self.process.kill()
+
+    def fate(self) -> str:
+        code = self.process.wait() if self.process else 1
+        if code == -signal.SIGKILL:
+            return "a training worker was killed, perhaps for lack of memory; fewer --workers need less"
+        return f"a training worker died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
+
+
+class Pool:
+    """With a count of 0, the one worker is a thread of this process."""
+
+    def __init__(self, count: int, device: str) -> None:
+        self._lock = threading.Lock()
+        self._waiting: deque[Job] = deque()
+        self._files: dict[int, Sequence[IO[bytes]]] = {}
+        self._failure: str | None = None
+        self._workers = [_Worker(number, device, own_process=count > 0) for number in range(max(count, 1))]
+        self.size = len(self._workers)
+        self._listeners = [
+            threading.Thread(target=self._listen, args=[w], daemon=True) for w in self._workers
+        ]
+        for listener in self._listeners:
+            listener.start()
+
+    def open_run(self, run: int, files: Sequence[IO[bytes]]) -> None:
+        self._files[run] = files
+
+    def close_run(self, run: int) -> None:
+        with self._lock:
+            del self._files[run]
+            dropped = [job for job in self._waiting if job.run == run]
+            self._waiting = deque(job for job in self._waiting if job.run != run)
+            for each in self._workers:
+                if run in each.runs:
+                    each.runs.remove(run)
+                    with suppress(OSError):
+                        each.connection.send(("close", run))
+        for job in dropped:
+            job.future.cancel()
+
+    def submit(self, job: Job) -> Future[Any]:
+        with self._lock:
+            if self._failure or job.run not in self._files:
+                job.future.set_exception(RunError(self._failure or "the run has ended"))
+            else:
+                self._waiting.append(job)
+                self._hand_out()
+        return job.future
+
+    def close(self) -> None:
+        self._fail("the workers were stopped")
+        for each, listener in zip(self._workers, self._listeners, strict=True):
+            listener.join()
+            if each.thread:
+                each.thread.join()
+
+    def _hand_out(self) -> None:
+        while self._waiting and (able := [each for each in self._workers if each.free_slots]):
+            chosen = min(able, key=lambda each: each.load)
+            if chosen.jobs and chosen.load[0] + self._waiting[0].samples > SAMPLES_AHEAD:
+                return
+            job = self._waiting.popleft()
+            if job.future.set_running_or_notify_cancel():
+                slot = chosen.free_slots.pop()
+                chosen.jobs.append((job, slot))
+                job.fill(slot)
+                with suppress(ConnectionError, RuntimeError):  # its listener reports a dead worker
+                    self._send(chosen, job, slot)
+
+    def _send(self, to: _Worker, job: Job, slot: int) -> None:
+        if job.run not in to.runs:
+            to.runs.add(job.run)
+            to.connection.send(("open", job.run))
+            for file in self._files[job.run]:
+                send_handle(to.connection, file.fileno(), 0)
+        to.connection.send(("job", job.run, job.method, (slot, *job.arguments)))
+
+    def _listen(self, to: _Worker) -> None:
+        try:
+            while True:
+                self._settle(to, *to.connection.recv())
+        except (EOFError, OSError):
+            self._fail(to.fate())
+        except Exception as error:  # out of memory, say: nobody may be left waiting
+            self._fail(f"a training job's result was lost: {error!r}")
+        with self._lock:
+            to.connection.close()
+            to.socket.close()
+
+    def _settle(self, by: _Worker, answer: object, error: Exception | None) -> None:
+        with self._lock:
+            if self._failure:
+                return
+            job, slot = by.jobs[0]
+            if job.run not in self._files:
+                error = RunError("the run has ended")
+            result = None if error else job.collect(slot, answer)
+            by.jobs.popleft()
+            by.free_slots.append(slot)
+            self._hand_out()
+        if error:
+            job.future.set_exception(error)
+        else:
+            job.future.set_result(result)
+
+    def _fail(self, reason: str) -> None:
+        with self._lock:
+            if self._failure:
+                return
+            self._failure = reason
+            waiting, self._waiting = self._waiting, deque()
+            running = [job for each in self._workers for job, _ in each.jobs]
+            for each in self._workers:
+                each.stop()
+        for job in running + [job for job in waiting if job.future.set_running_or_notify_cancel()]:
+            job.future.set_exception(RunError(reason))

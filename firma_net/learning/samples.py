@@ -1,0 +1,33 @@
+"""Rows of a data set, as the tensors that a model sees."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from firma_net.data.shards import Rows, Shards, Split
+
+
+class Samples:
+    def __init__(self, shards: Shards, split: Split, shape: tuple[int, ...], device: torch.device) -> None:
+        assert split.x is not None
+        self.rows = split.rows
+        self._x, self._y, self._shape, self._device = split.x, split.y, shape, device
+        self._scaling = []
+        if shards.scale is not None:
+            for factor in (shards.scale, 0 if shards.shift is None else shards.shift):
+                spread = np.broadcast_to(factor, shards.sample_shape).reshape(shape)
+                self._scaling.append(torch.tensor(spread, dtype=torch.float32, device=device))
+
+    def __len__(self) -> int:
+        return len(self._y)
+
+    def x(self, rows: Rows) -> Tensor:
+        x = torch.from_numpy(self._x.take(rows, axis=0).reshape(len(rows), *self._shape)).to(self._device)
+        if not self._scaling:
+            return x
+        scale, shift = self._scaling
+        x = x.float()
+        return torch.addcmul(shift, x, scale, out=x)
+
+    def y(self, rows: Rows) -> Tensor:
+        return torch.from_numpy(self._y[rows]).to(self._device)

@@ -1,0 +1,132 @@
+"""The `model` and `training` sections of a scenario."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    model_serializer,
+    model_validator,
+)
+
+from firma_net.settings import Caseless, Settings, resolve_function
+
+Factory = str | Callable[..., Any]
+
+_HIDDEN = {"mlp": (256, 256, 128), "cnn": (128,)}
+# The three ways to give a model, each with the keys that go with it.
+_KEYS = {"kind": ("hidden", "layer_norm"), "factory": ("private",), "parameters": ("operations_per_sample",)}
+
+
+def _factory(value: object, info: ValidationInfo) -> Factory:
+    if isinstance(value, type) or (callable(value) and not hasattr(value, "state_dict")):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("expected file.py:function, or a function that returns a new model")
+    return resolve_function(value, info)
+
+
+def name_of(factory: Factory) -> str:
+    """`file.py:function`, as far as a callable from Python has them."""
+    if isinstance(factory, str):
+        return factory
+    if inspect.isfunction(factory):
+        return f"{factory.__code__.co_filename}:{factory.__name__}"
+    return repr(factory)
+
+
+def _number(value: object) -> object:
+    """YAML leaves `7e9` as text."""
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("expected a number, such as 25000000 or 7e9") from None
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _no_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a whole number")
+    return value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_no_truth_value)]
+Widths = Annotated[tuple[Annotated[Count, Field(le=65_536)], ...], Field(max_length=64)]
+# The layers of an nn.Sequential are named by numbers.
+LayerName = Annotated[str, BeforeValidator(str, json_schema_input_type=str | int)]
+
+
+class ModelSettings(Settings):
+    """A built-in model, the user's own, or only a size. Keys that belong to another of the three are None."""
+
+    kind: Annotated[Literal["mlp", "cnn"], Caseless] | None = Field(
+        None, description="A built-in model: mlp (the default) or cnn."
+    )
+    hidden: Annotated[Widths, BeforeValidator(_listed, json_schema_input_type=Widths | int)] | None = Field(
+        None, description="Widths of the dense layers before the head: [256, 256, 128], or [128] in the cnn."
+    )
+    layer_norm: bool | None = Field(
+        None, description="LayerNorm after each hidden layer, except the last of several; true by default."
+    )
+    factory: (
+        Annotated[
+            Factory,
+            PlainValidator(_factory, json_schema_input_type=str),
+            PlainSerializer(name_of, when_used="json"),
+        ]
+        | None
+    ) = Field(None, description="file.py:function that returns your own torch model. The file is run.")
+    private: (
+        Annotated[
+            tuple[LayerName, ...],
+            BeforeValidator(_listed, json_schema_input_type=list[str | int] | str | int),
+        ]
+        | None
+    ) = Field(None, description="The layers of a factory's model that form the head; the last linear one.")
+    parameters: (
+        Annotated[Count, Field(le=10**13), BeforeValidator(_number, json_schema_input_type=float | str)]
+        | None
+    ) = Field(None, description="For estimate: the number of parameters of a model that is not at hand.")
+    operations_per_sample: (
+        Annotated[float, Field(gt=0, le=1e21), BeforeValidator(_number, json_schema_input_type=float | str)]
+        | None
+    ) = Field(None, description="With parameters: operations of one forward pass; 2 a parameter by default.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        ways = [way for way in _KEYS if getattr(self, way) is not None] or ["kind"]
+        if len(ways) > 1:
+            raise ValueError(f"{' and '.join(ways)} each give a model; keep one of them")
+        for way, keys in _KEYS.items():
+            for key in keys:
+                if way not in ways and getattr(self, key) is not None:
+                    raise ValueError(f"'{key}' would do nothing here; it goes with '{way}'")
+        for key in ("hidden", "private"):
+            if getattr(self, key) == ():
+                raise ValueError(f"'{key}' needs at least one layer")
+        defaults: dict[str, object] = {}
+        if ways == ["kind"]:
+            defaults = {"kind": "mlp", "hidden": _HIDDEN[self.kind or "mlp"], "layer_norm": True}
+        elif self.parameters:
+            defaults = {"operations_per_sample": 2.0 * self.parameters}
+        vars(self).update({key: value for key, value in defaults.items() if getattr(self, key) is None})
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_keys_in_use(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in write(self).items() if value is not None}
+
+
+class TrainingSettings(Settings):
+    batch_size: Count = Field(
+        64, le=10**7, description="Samples a step. An epoch's short last batch is kept."
+    )

@@ -1,0 +1,121 @@
+"""The Trainer that really trains: the main process's end of a run's jobs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firma_net.data.shards import Shards
+from firma_net.errors import InputError
+from firma_net.learning.memory import PARTS, RunMemory
+from firma_net.learning.pool import Job, Pool
+from firma_net.learning.trainer import Part, Phase, Trained, Training, Vector, Weights
+
+MOST_CLIENTS_A_JOB = 128
+
+
+class TorchTrainer:
+    """Weights are read when a worker takes the job: the caller must not change them before it is done."""
+
+    def __init__(
+        self, pool: Pool, run: int, memory: RunMemory, shards: Shards, first_weights: Vector
+    ) -> None:
+        self._pool, self._run, self._memory, self._shards = pool, run, memory, shards
+        self._first_weights = first_weights
+
+    def first_weights(self) -> Vector:
+        return self._first_weights.copy()
+
+    def train(self, client: int, weights: Weights, training: Training, round: int) -> Future[Trained]:
+        def collect(slot: int, answer: tuple[float, bool]) -> Trained:
+            vector, cut = self._memory.slot(slot), len(weights.shared)
+            return Trained(Weights(vector[:cut].copy(), vector[cut:].copy()), *answer)
+
+        samples = len(self._shards.train.rows[client]) * sum(phase.epochs for phase in training.phases)
+        job = Job(self._run, "train", (client, training, round), samples, self._filler(weights), collect)
+        return self._pool.submit(job)
+
+    def score(
+        self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
+    ) -> Future[list[float]]:
+        copies = 1
+        if pooled and not tuning:  # one model on one test set
+            clients, copies = clients[:1], len(clients)
+        size = min(len(clients) // (2 * self._pool.size) + 1, MOST_CLIENTS_A_JOB)
+        train, test, fill, parts = self._shards.train, self._shards.test, self._filler(weights), []
+        for start in range(0, len(clients), size):
+            some = list(clients[start : start + size])
+            samples = (
+                sum(len(test.y if pooled else test.rows[client]) for client in some) // 3
+            )  # forward only
+            samples += sum(len(train.rows[client]) for client in some) if tuning else 0
+            parts.append(self._pool.submit(Job(self._run, "score", (some, tuning, pooled), samples, fill)))
+        return _joined(parts, copies)
+
+    def forget(self, client: int, part: Part) -> None:
+        self._memory.forget(client, part)
+
+    def export_state(self, client: int) -> dict[str, NDArray[Any]]:
+        """The optimisers' state and the integer buffers of a client that is not in training."""
+        state = {f"buffer.{name}": counter.copy() for name, counter in self._memory.counters(client).items()}
+        for part in PARTS:
+            moments = self._memory.moments(client, part)
+            if count := moments.header[1]:
+                state |= {
+                    f"{part}.steps": moments.steps.copy(),
+                    f"{part}.moments": moments.vectors[:count].copy(),
+                }
+        return state
+
+    def import_state(self, client: int, state: Mapping[str, NDArray[Any]]) -> None:
+        targets = {f"buffer.{name}": counter for name, counter in self._memory.counters(client).items()}
+        for part in PARTS:
+            self.forget(client, part)
+            if (saved := state.get(f"{part}.moments")) is not None:
+                moments = self._memory.moments(client, part)
+                targets[f"{part}.moments"] = moments.use_for("adam" if len(saved) == 2 else "sgd")
+                targets[f"{part}.steps"] = moments.steps
+        if {key: state[key].shape for key in state} != {key: targets[key].shape for key in targets}:
+            raise InputError("the saved state is that of another model")
+        for key, target in targets.items():
+            target[...] = state[key]
+
+    def save_model(self, client: int, weights: Weights, path: Path) -> None:
+        """Write the module's `state_dict`, frozen parameters included."""
+        job = Job(self._run, "state_dict", (client,), fill=self._filler(weights))
+        path.write_bytes(self._pool.submit(job).result())
+
+    def _filler(self, weights: Weights) -> Callable[[int], None]:
+        pieces, size = (weights.shared, weights.private), len(self._first_weights)
+        if (
+            any(piece.ndim != 1 or piece.dtype.kind != "f" for piece in pieces)
+            or sum(map(len, pieces)) != size
+        ):
+            given = " and ".join(f"{piece.dtype}{list(piece.shape)}" for piece in pieces)
+            raise ValueError(f"the model is a vector of {size} floats, but its weights are {given}")
+
+        def fill(slot: int) -> None:
+            np.concatenate(pieces, out=self._memory.slot(slot))
+
+        return fill
+
+
+def _joined(parts: list[Future[list[float]]], copies: int) -> Future[list[float]]:
+    whole: Future[list[float]] = Future()
+
+    def settle(_: object = None) -> None:
+        if all(part.done() for part in parts):
+            with suppress(InvalidStateError):  # cancelled, or two parts ended at once
+                try:
+                    whole.set_result([accuracy for part in parts for accuracy in part.result()] * copies)
+                except Exception as error:
+                    whole.set_exception(error)
+
+    for part in parts:
+        part.add_done_callback(settle)
+    settle()
+    return whole
