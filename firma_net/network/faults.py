@@ -1,0 +1,184 @@
+"""When nodes are offline and links are cut: the scenario's settings, and the schedules that follow from them."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from math import inf
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from firma_net.errors import InputError
+from firma_net.network.availability import Interval, read_availability
+from firma_net.network.settings import Pair
+from firma_net.settings import SERVER, NodeName, Settings, UserFile
+from firma_net.streams import stream
+from firma_net.units import Seconds
+
+Spell = Annotated[Seconds, Field(gt=0)]
+
+
+class Outage(Settings):
+    at: Seconds = Field(description="When it begins, in simulated time.")
+    duration: Spell | None = Field(None, description="How long it lasts; without one, for good.")
+
+    @property
+    def interval(self) -> Interval:
+        return self.at, inf if self.duration is None else self.at + self.duration
+
+
+class Dropout(Outage):
+    node: NodeName = Field(description="The client that goes offline, or server.")
+
+
+class Cut(Outage):
+    between: Pair | None = Field(None, description="Two nodes that cannot reach each other.")
+    groups: tuple[tuple[NodeName, ...], ...] | None = Field(
+        None, description="Groups that cannot reach each other; the nodes not named form one more."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.between is None) == (self.groups is None):
+            raise ValueError("expected either `between: [0, 5]` or `groups: [[0, 1], [2, 3]]`")
+        if self.groups is not None and not (self.groups and all(self.groups)):
+            raise ValueError("every group needs a node, as in `groups: [[0, 1], [2, 3]]`")
+        for name, times in Counter(name for group in self.groups or () for name in group).items():
+            if times > 1:
+                raise ValueError(f"node {name} is named twice; it can be in one group only")
+        return self
+
+
+class Churn(Settings):
+    online: Spell = Field(description="Mean time for which a client stays online.")
+    offline: Spell = Field(description="Mean time for which it stays away.")
+
+
+class Availability(Settings):
+    file: UserFile = Field(description="A table of node, online_from_s and online_until_s.")
+    repeat: Spell | None = Field(
+        None, description="Start the file again after this long; else a node's last interval is its last."
+    )
+    deal: bool = Field(
+        False, description="Deal the file's devices to the clients in turn, whatever their names."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _file_alone(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str | Path) else given
+
+
+@dataclass(frozen=True)
+class Severance:
+    """A cut, with nodes as indices. `rest` is the side of the nodes not in `sides`; None if they reach all."""
+
+    start: float
+    end: float
+    description: str
+    sides: Mapping[int, int]
+    rest: int | None
+
+    def separates(self, first: int, second: int) -> bool:
+        one, other = self.sides.get(first, self.rest), self.sides.get(second, self.rest)
+        return one is not None and other is not None and one != other
+
+
+class Faults:
+    def __init__(
+        self,
+        dropouts: Iterable[Dropout],
+        churn: Churn | None,
+        cuts: Iterable[Cut],
+        availability: Availability | None,
+        names: Sequence[str],
+        seed: int,
+    ) -> None:
+        self._churn, self._availability, self._names, self._seed = churn, availability, names, seed
+        self._dropouts: dict[str, list[Interval]] = {}
+        for dropout in sorted(dropouts, key=lambda dropout: dropout.interval):
+            self._dropouts.setdefault(dropout.node, []).append(dropout.interval)
+        index = {name: node for node, name in enumerate(names)}
+        self.cuts = [_severance(cut, index) for cut in sorted(cuts, key=lambda cut: cut.interval)]
+        self._online = _match(availability, names) if availability else {}
+
+    def files(self) -> list[Path]:
+        return [self._availability.file] if self._availability else []
+
+    def outages(self, node: int) -> Iterator[Interval]:
+        """The node's times offline, in order and apart. There may be no last one; one for good ends at inf."""
+        name = self._names[node]
+        sources: list[Iterable[Interval]] = [self._dropouts.get(name, ())]
+        if self._churn and name != SERVER:
+            sources.append(self._churned(self._churn, name))
+        if self._availability and name in self._online:
+            sources.append(_gaps(self._online[name], self._availability.repeat))
+        return _joined(heapq.merge(*sources))
+
+    def _churned(self, churn: Churn, name: str) -> Iterator[Interval]:
+        rng, end = stream(self._seed, "churn", name), 0.0
+        while True:
+            start = end + rng.exponential(churn.online)
+            end = start + rng.exponential(churn.offline)
+            yield start, end
+
+
+def _severance(cut: Cut, index: Mapping[str, int]) -> Severance:
+    groups = cut.groups or [[name] for name in cut.between or ()]
+    sides = {index[name]: side for side, group in enumerate(groups) for name in group}
+    labels = [", ".join(group) if len(group) <= 4 else f"{len(group)} nodes" for group in groups]
+    if cut.between:
+        return Severance(*cut.interval, f"link {' – '.join(labels)}", sides, None)
+    rest = ["the rest"] if len(sides) < len(index) else []
+    return Severance(*cut.interval, f"partition {' | '.join(labels + rest)}", sides, len(groups))
+
+
+def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[Interval]]:
+    online = read_availability(availability.file)
+    matched = {SERVER: online.pop(SERVER)} if SERVER in online else {}
+    devices = list(online.values())
+    for client, name in enumerate(names[:-1]):
+        if availability.deal and devices:
+            matched[name] = devices[client % len(devices)]
+        elif name.lower() in online:
+            matched[name] = online[name.lower()]
+        else:
+            raise InputError(
+                f"{availability.file} has no intervals for client {name}; add some, or set "
+                f"`availability.deal: true` to deal its {len(devices)} devices to the clients in turn"
+            )
+    return matched
+
+
+def _joined(intervals: Iterable[Interval]) -> Iterator[Interval]:
+    """Intervals ordered by start, with those that touch made one and empty ones left out."""
+    start = end = 0.0
+    for next_start, next_end in intervals:
+        if next_start > end:
+            if end > start:
+                yield start, end
+            start = next_start
+        end = max(end, next_end)
+        if end == inf:
+            break
+    if end > start:
+        yield start, end
+
+
+def _gaps(online: list[Interval], period: float | None) -> Iterator[Interval]:
+    spells = list(
+        _joined((start, min(end, period or inf)) for start, end in online if start < (period or inf))
+    )
+    if spells == [(0, period)]:
+        return
+    since = 0.0
+    for loop in count() if period and spells else [0]:
+        for start, end in spells:
+            offset = loop * (period or 0)
+            if offset + start > since:
+                yield since, offset + start
+            since = (loop + 1) * end if end == period else offset + end
+    yield since, inf

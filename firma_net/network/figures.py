@@ -1,0 +1,204 @@
+"""A figure of a link or a device: a quantity, a preset's name, a distribution, or bandwidth traces."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import NormalDist
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
+
+from firma_net.settings import nearest, resolve_path
+from firma_net.streams import derive_seed
+from firma_net.units import FRACTION, RATE, SPEED, TIME, Dimension
+
+Presets = Mapping[str, Mapping[str, float]]
+
+LINK_KEYS = ("uplink", "downlink", "latency", "jitter", "loss")
+LINK_PRESETS: Presets = {
+    name: dict(zip(LINK_KEYS, figures, strict=True))
+    for name, figures in {
+        "lan": (1e9, 1e9, 0.00025, 0.0, 0.0),
+        "fibre": (300e6, 300e6, 0.005, 0.0005, 0.0),
+        "cable": (20e6, 200e6, 0.012, 0.002, 0.0001),
+        "lte": (10e6, 40e6, 0.035, 0.008, 0.001),
+        "3g": (1e6, 4e6, 0.075, 0.02, 0.005),
+        "satellite": (3e6, 25e6, 0.3, 0.015, 0.002),
+    }.items()
+}
+DEVICE_PRESETS: Presets = {
+    name: {"speed": speed}
+    for name, speed in {
+        "iot": 1e9,
+        "phone": 10e9,
+        "laptop": 100e9,
+        "workstation": 500e9,
+        "gpu": 10e12,
+    }.items()
+}
+SHAPES = {
+    "uniform": "[low, high]",
+    "log_uniform": "[low, high]",
+    "log_normal": "[median, sigma]",
+    "choice": "[one, another, …]",
+}
+MAX_LOSS = 0.99
+MAX_SIGMA = 5
+
+
+def chance(seed: int, *purpose: str) -> float:
+    """One number between 0 and 1 from a named stream, without the cost of a generator."""
+    return ((derive_seed(seed, *purpose) >> 11) + 0.5) / 2**52
+
+
+@dataclass(frozen=True)
+class Distribution:
+    shape: str
+    values: tuple[float, ...]
+
+    def quantile(self, share: float) -> float:
+        if self.shape == "choice":
+            return self.values[int(share * len(self.values))]
+        first, second = self.values
+        if self.shape == "log_normal":
+            return first * math.exp(second * NormalDist().inv_cdf(share))
+        if self.shape == "log_uniform":
+            return first * math.pow(second / first, share)
+        return first + (second - first) * share
+
+
+@dataclass(frozen=True)
+class Traces:
+    files: tuple[Path, ...]
+
+
+Figure = float | str | Distribution | Traces
+
+
+def preset_name(value: object, presets: Presets) -> str:
+    name = str(value).strip().lower()
+    name = {"fiber": "fibre", "4g": "lte"}.get(name, name)
+    if name not in presets:
+        raise ValueError(f"there is no preset '{value}'; {nearest(name, presets)}")
+    return name
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads and writes the figure called `key`."""
+
+    key: str
+    dimension: Dimension
+    presets: Presets
+
+    @property
+    def kinds(self) -> list[str]:
+        return [*SHAPES, "trace"] if self.dimension is RATE else [*SHAPES]
+
+    def read(self, value: object, info: ValidationInfo) -> Figure | None:
+        if value is None or isinstance(value, Distribution | Traces):
+            return value
+        if isinstance(value, str) and re.fullmatch(r"\s*([a-z]+|\dg)\s*", value, re.IGNORECASE):
+            return preset_name(value, self.presets)
+        if not isinstance(value, Mapping):
+            return self._amount(value)
+        if len(value) != 1:
+            raise ValueError(f"expected a mapping with one key, of: {', '.join(self.kinds)}")
+        [(key, given)] = value.items()
+        kind = re.sub(r"^log[-_ ]?", "log_", str(key).lower())
+        if kind not in self.kinds:
+            raise ValueError(f"unknown key '{key}'; {nearest(kind, self.kinds)}")
+        return self._traces(given, info) if kind == "trace" else self._distribution(kind, given)
+
+    def write(self, figure: Figure | None) -> Any:
+        if isinstance(figure, Traces):
+            return {"trace": [str(file) for file in figure.files]}
+        if isinstance(figure, Distribution):
+            values: list[object] = [self.dimension.write(value) for value in figure.values]
+            return {figure.shape: [values[0], figure.values[1]] if figure.shape == "log_normal" else values}
+        return self.dimension.write(figure) if isinstance(figure, float) else figure
+
+    def _amount(self, value: object) -> float:
+        amount = self.dimension.parse(value)
+        if self.dimension in (RATE, SPEED) and amount < 1:
+            raise ValueError(f"must be at least {self.dimension.write(1)}")
+        if self.dimension is FRACTION and amount > MAX_LOSS:
+            raise ValueError("must be 99% at most, or nothing would arrive; to sever a link, use `cuts`")
+        return amount
+
+    def _distribution(self, shape: str, given: object) -> Distribution:
+        if not isinstance(given, list | tuple) or not given or (shape != "choice" and len(given) != 2):
+            raise ValueError(f"expected {shape}: {SHAPES[shape]}")
+        if shape == "log_normal":
+            if (
+                type(given[1]) is bool
+                or not isinstance(given[1], int | float)
+                or not 0 <= given[1] <= MAX_SIGMA
+            ):
+                raise ValueError(f"sigma, the deviation of the logarithm, is a number from 0 to {MAX_SIGMA}")
+            values: tuple[float, ...] = (self._amount(given[0]), float(given[1]))
+        else:
+            values = tuple(map(self._amount, given))
+        if shape.endswith("uniform") and values[0] > values[1]:
+            raise ValueError(f"expected {shape}: {SHAPES[shape]}, the lower first")
+        if shape.startswith("log") and not values[0]:
+            raise ValueError(f"the first value of {shape} must be above zero")
+        return Distribution(shape, values)
+
+    def _traces(self, given: object, info: ValidationInfo) -> Traces:
+        files = []
+        for name in given if isinstance(given, list | tuple) and given else [given]:
+            if not isinstance(name, str | Path):
+                raise ValueError("expected trace: a file, a folder, or a list of them")
+            path = resolve_path(Path(name), info)
+            found = sorted(filter(self._is_trace, path.iterdir())) if path.is_dir() else [path]
+            if not found or not found[0].is_file():
+                raise ValueError(f"there is no {self.key} trace at {path}")
+            files += found
+        return Traces(tuple(files))
+
+    def _is_trace(self, path: Path) -> bool:
+        other_way = ".down" if self.key == "uplink" else ".up"
+        is_note = re.match(r"\.|readme|licen[cs]e|copying|thumbs\.db|desktop\.ini", path.name, re.IGNORECASE)
+        return path.is_file() and not is_note and path.suffix != other_way
+
+
+def _figure(key: str, dimension: Dimension, presets: Presets = LINK_PRESETS) -> tuple[object, ...]:
+    reader = Reader(key, dimension, presets)
+    schema = {
+        "type": ["string", "number", "object", "null"],
+        "title": f"{dimension.name}, preset or distribution",
+        "propertyNames": {"enum": reader.kinds},
+    }
+    return PlainValidator(reader.read), PlainSerializer(reader.write), WithJsonSchema(schema)
+
+
+def _preset(presets: Presets) -> tuple[object, ...]:
+    def read(value: object) -> str | dict[str, float] | None:
+        if not isinstance(value, Mapping):
+            return None if value is None else preset_name(value, presets)
+        shares = {preset_name(name, presets): FRACTION.parse(share) for name, share in value.items()}
+        if abs(sum(shares.values()) - 1) > 0.0101:  # three times 33% will do
+            raise ValueError(f"the shares add up to {FRACTION.write(sum(shares.values()), 4)}, not 100%")
+        return shares
+
+    def write(value: str | dict[str, float] | None) -> Any:
+        return (
+            {name: FRACTION.write(share) for name, share in value.items()}
+            if isinstance(value, dict)
+            else value
+        )
+
+    schema = {"type": ["string", "object", "null"], "title": "a preset, or presets with their shares"}
+    return PlainValidator(read), PlainSerializer(write), WithJsonSchema(schema)
+
+
+Uplink = Annotated[Figure | None, *_figure("uplink", RATE)]
+Downlink = Annotated[Figure | None, *_figure("downlink", RATE)]
+Delay = Annotated[Figure | None, *_figure("delay", TIME)]
+Loss = Annotated[Figure | None, *_figure("loss", FRACTION)]
+Speed = Annotated[Figure | None, *_figure("speed", SPEED, DEVICE_PRESETS)]
+LinkPreset = Annotated[str | dict[str, float] | None, *_preset(LINK_PRESETS)]
+DevicePreset = Annotated[str | dict[str, float] | None, *_preset(DEVICE_PRESETS)]

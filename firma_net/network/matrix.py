@@ -1,0 +1,101 @@
+"""Measured delays between regions, from a JSON or CSV table."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from firma_net.errors import InputError
+from firma_net.network.rows import read_number, read_rows, read_text
+from firma_net.network.settings import MatrixSettings
+from firma_net.settings import nearest
+from firma_net.units import TIME
+
+Table = dict[str, dict[str, Any]]
+
+_NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
+
+
+class LatencyMatrix:
+    """Places each node in its `chosen` region, or deals it one. The last node is the server."""
+
+    def __init__(self, settings: MatrixSettings, chosen: Sequence[str | None]) -> None:
+        self._path = path = settings.file
+        table = _read_json(path) if read_text(path).lstrip()[:1] in ("{", "[") else _read_csv(path)
+        scale = TIME.parse(f"1 {settings.unit}") / (2 if settings.times == "round-trip" else 1)
+        self._delays = {
+            (_key(source), _key(target)): scale * read_number(cell, path, f"from {source} to {target}")
+            for source, row in table.items()
+            for target, cell in row.items()
+            if str(cell).lower() not in _NO_VALUE
+        }
+        if not self._delays:
+            raise InputError(f"{path} holds no delays; expected a table with regions as its rows and columns")
+        if not any((target, source) in self._delays for source, target in self._delays if source != target):
+            self._delays |= {(target, source): delay for (source, target), delay in self._delays.items()}
+        known = sorted({region for pair in self._delays for region in pair})
+        for region in (*settings.regions, *filter(None, chosen)):
+            if _key(region) not in known:
+                raise InputError(f"{path} has no region '{region}'; {nearest(region, known)}")
+        dealt = settings.regions or known
+        turns = [*range(len(chosen) - 1), 0]
+        self._regions = [
+            _key(own or dealt[turn % len(dealt)]) for turn, own in zip(turns, chosen, strict=True)
+        ]
+        self._check_cells()
+
+    def latency(self, source: int, target: int) -> float:
+        return self._delays[self._regions[source], self._regions[target]]
+
+    def _check_cells(self) -> None:
+        used = Counter(self._regions)
+        missing = [
+            f"from {source} to {target}"
+            for source in used
+            for target in used
+            if (source, target) not in self._delays and (source != target or used[source] > 1)
+        ]
+        if missing:
+            more = f", and {len(missing) - 5} more" if len(missing) > 5 else ""
+            raise InputError(f"{self._path} lacks the delay {', '.join(missing[:5])}{more}")
+
+
+def _key(region: str) -> str:
+    return region.strip().lower()
+
+
+def _once_each(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    pairs = list(pairs)
+    for name, count in Counter(_key(name) for name, _ in pairs).items():
+        if count > 1:
+            raise InputError(f"{path} names '{name}' twice")
+    return dict(pairs)
+
+
+def _read_json(path: Path) -> Table:
+    try:
+        table = json.loads(read_text(path), object_pairs_hook=lambda pairs: _once_each(path, pairs))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if isinstance(table, dict) and isinstance(table.get("data"), dict):
+        table = table["data"]
+    if not isinstance(table, dict) or not all(isinstance(row, dict) for row in table.values()):
+        raise InputError(f'{path}: expected {{"region": {{"region": delay, …}}, …}}')
+    return table
+
+
+def _read_csv(path: Path) -> Table:
+    rows = [(line, cells) for line, cells in read_rows(path) if any(cells[1:])]  # a title has one cell
+    if not rows:
+        return {}
+    (_, heading), *body = rows
+    width = max((len(cells) for _, cells in body), default=0)
+    targets = (
+        heading if len(heading) == width - 1 and heading[0] else heading[1:]
+    )  # the corner may be left out
+    for line, cells in body:
+        if any(cells[len(targets) + 1 :]):
+            raise InputError(f"{path}, line {line}: has more cells than the heading has regions")
+    named = ((cells[0], zip(targets, cells[1:], strict=False)) for _, cells in body)
+    return _once_each(path, ((source, _once_each(path, (c for c in row if c[0]))) for source, row in named))

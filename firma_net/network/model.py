@@ -1,0 +1,139 @@
+"""The network of a run: every node's links, and the path between any two."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from firma_net.errors import InputError
+from firma_net.network.bandwidth import read_bandwidth
+from firma_net.network.clock import Clock
+from firma_net.network.link import Link
+from firma_net.network.matrix import LatencyMatrix
+from firma_net.network.settings import NetworkSettings, draw
+from firma_net.network.stream import Stream
+from firma_net.network.tcp import Window
+from firma_net.settings import SERVER
+from firma_net.streams import stream
+
+PATH_KEYS = ("latency", "jitter", "loss")
+MAX_CLIENTS = 100_000
+MAX_TRANSFER = 10**15
+
+
+class Network:
+    """Nodes are indices into `names`, whose last is the server."""
+
+    def __init__(self, clock: Clock, settings: NetworkSettings, names: Sequence[str], seed: int) -> None:
+        self._clock, self._names, self._seed = clock, names, seed
+        read = cache(read_bandwidth)
+
+        def column(key: str) -> list[Any]:
+            figures = (settings.node_figure(key, node, name, seed) for node, name in enumerate(names))
+            return [read(figure) if isinstance(figure, Path) else figure for figure in figures]
+
+        self._uplinks = [Link(clock, rate) for rate in column("uplink")]
+        self._downlinks = [Link(clock, rate) for rate in column("downlink")]
+        self._ends: list[tuple[float, ...]] = list(zip(*map(column, PATH_KEYS), strict=True))
+        self._pairs = {frozenset(pair.between): pair for pair in settings.links}
+        self._matrix = None
+        if settings.latency_matrix:
+            chosen = [settings.nodes[name].region if name in settings.nodes else None for name in names]
+            chosen[-1] = chosen[-1] or settings.server.region
+            self._matrix = LatencyMatrix(settings.latency_matrix, chosen)
+
+    def describe(self, node: int) -> tuple[float, float]:
+        """The node's uplink and downlink in bit/s; of a trace, the mean."""
+        links = self._uplinks[node], self._downlinks[node]
+        up, down = (link.trace.mean_bit_rate if link.trace else link.capacity * 8 for link in links)
+        return up, down
+
+    def stream(self, source: int, target: int, *purpose: int) -> Stream:
+        """One direction of a connection. `purpose` tells apart the random streams of several between a pair."""
+        latency, jitter, loss = self._path(source, target)
+        back = self._path(target, source)[0] if self._matrix else latency
+        name = (self._names[source], self._names[target], *purpose)
+        gaps = _draws(lambda rng: rng.geometric(loss, 32), self._seed, "loss", *name)
+        delays = (
+            _draws(lambda rng: rng.normal(0, jitter, 32), self._seed, "jitter", *name) if jitter else None
+        )
+        window = Window(latency + back, loss, gaps)
+        return Stream(self._clock, self._uplinks[source], self._downlinks[target], window, latency, delays)
+
+    def _path(self, source: int, target: int) -> list[float]:
+        figures: list[Any] = list(map(max, self._ends[source], self._ends[target]))
+        if self._matrix:
+            figures[0] = max(figures[0], self._matrix.latency(source, target))
+        if self._pairs and (pair := self._pairs.get(frozenset((self._names[source], self._names[target])))):
+            for index, key in enumerate(PATH_KEYS):
+                if getattr(pair, key) is not None:
+                    figures[index] = draw([pair], key, 0, "\0".join(sorted(pair.between)), self._seed)
+        return figures
+
+
+def _draws(batch: Callable[[np.random.Generator], Any], seed: int, *purpose: str | int) -> Iterator[Any]:
+    rng = stream(seed, *purpose)
+    while True:
+        yield from batch(rng).tolist()
+
+
+def time_transfers(
+    network: Mapping[str, Any] | NetworkSettings | str, transfers: Iterable[Sequence[Any]], seed: int = 0
+) -> list[float]:
+    """The seconds that each `(source, target, bytes, start_seconds)` takes on a scenario's `network` section.
+
+    Nodes are client numbers or "server". Each transfer has an open connection of its own, with a fresh window.
+    """
+    try:
+        settings = NetworkSettings.model_validate(network)
+    except ValidationError as error:
+        lines = (f"{'.'.join(map(str, ('network', *each['loc'])))}: {each['msg']}" for each in error.errors())
+        raise InputError("\n".join(lines).replace("Value error, ", "")) from None
+    for name in (*settings.nodes, *(name for pair in settings.links for name in pair.between)):
+        _node(name, "network")
+    checked = [_transfer(transfer, f"transfers[{index}]") for index, transfer in enumerate(transfers)]
+    clients = 1 + max((node for transfer in checked for node in transfer[:2]), default=0)
+    clock = Clock()
+    model = Network(clock, settings, [*map(str, range(clients)), SERVER], seed)
+    seconds = [math.nan] * len(checked)
+
+    def begin(index: int, _: object) -> None:
+        source, target, size, start = checked[index]
+        model.stream(source, target, index).send(
+            size, lambda _: seconds.__setitem__(index, clock.now - start)
+        )
+
+    for index, (*_, start) in enumerate(checked):
+        clock.call_later(start, partial(begin, index))
+    clock.run()
+    return seconds
+
+
+def _node(node: object, where: str) -> int:
+    name = str(node).strip().lower()
+    if name == SERVER:
+        return -1
+    if name.isdecimal() and int(name) < MAX_CLIENTS:
+        return int(name)
+    raise InputError(f"{where}: a node is a client's number below {MAX_CLIENTS:,} or 'server', not {node!r}")
+
+
+def _transfer(transfer: Any, where: str) -> tuple[int, int, int, float]:
+    try:
+        source, target, size, start = transfer
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{where}: expected (source, target, bytes, start_seconds), not {transfer!r}"
+        ) from None
+    if _node(source, where) == _node(target, where):
+        raise InputError(f"{where}: source and target are both {source!r}")
+    if not isinstance(size, Real) or not 0 <= float(size) <= MAX_TRANSFER or float(size) % 1:
+        raise InputError(f"{where}: bytes must be a whole number from 0 to {MAX_TRANSFER:.0e}, not {size!r}")
+    if not isinstance(start, Real) or not 0 <= float(start) < math.inf:
+        raise InputError(f"{where}: the start must be a number of seconds, zero or more, not {start!r}")
+    return _node(source, where), _node(target, where), int(float(size)), float(start)

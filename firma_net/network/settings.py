@@ -1,0 +1,196 @@
+"""The `network` and `compute` sections, and the figures that they give each node."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from firma_net.network.figures import (
+    DEVICE_PRESETS,
+    LINK_KEYS,
+    LINK_PRESETS,
+    MAX_LOSS,
+    Delay,
+    DevicePreset,
+    Distribution,
+    Downlink,
+    Figure,
+    LinkPreset,
+    Loss,
+    Presets,
+    Speed,
+    Traces,
+    Uplink,
+    chance,
+)
+from firma_net.settings import SERVER, Caseless, NodeName, Settings, UserFile
+from firma_net.units import Seconds
+
+GOLDEN = 0.6180339887498949
+
+
+def _two_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
+    if len(nodes) != 2 or nodes[0] == nodes[1]:
+        raise ValueError("expected two different nodes, such as [0, 5]")
+    return nodes
+
+
+Pair = Annotated[tuple[NodeName, ...], AfterValidator(_two_nodes)]
+Region = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+
+
+class Figures(Settings):
+    """A section whose figures a preset may supply. A figure left at None comes from the layer below."""
+
+    presets: ClassVar[Presets] = LINK_PRESETS
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_room_for_preset(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            is_speed = "speed" in cls.model_fields and "flop" in given.lower()
+            given = {"speed" if is_speed else "preset": given}
+        if isinstance(given, Mapping) and given.get("preset") is not None:
+            return {**dict.fromkeys(next(iter(cls.presets.values()))), **given}
+        if isinstance(given, Mapping) and given.get("latency_matrix") is not None:
+            return {"latency": 0, **given}
+        return given
+
+    def figure(self, key: str, node: int, seed: int) -> Figure | None:
+        """The figure as this section states it: itself, or the name of the node's preset."""
+        figure: Figure | None = getattr(self, key)
+        preset: str | dict[str, float] | None = getattr(self, "preset", None)
+        if figure is not None:
+            return figure
+        if isinstance(preset, dict):
+            # Golden-ratio steps keep any number of clients close to the shares, and mix them along a ring.
+            place = (chance(seed, "preset", *self.presets) + node * GOLDEN) % 1 * sum(preset.values())
+            names = sorted(preset)
+            ends = accumulate(preset[name] for name in names)
+            return next((name for name, end in zip(names, ends, strict=True) if place < end), names[-1])
+        default = type(self).model_fields[key].default
+        return preset or default
+
+    def varies(self, key: str) -> bool:
+        figure = getattr(self, key)
+        return isinstance(getattr(self, "preset", None) if figure is None else figure, dict | Distribution)
+
+
+def draw(layers: Sequence[Figures | None], key: str, node: int, name: str, seed: int) -> float | Path:
+    """A node's figure from the first layer that has one: a number, or the file of its trace."""
+    for layer in layers:
+        figure = layer.figure(key, node, seed) if layer else None
+        if layer is None or figure is None:
+            continue
+        if isinstance(figure, str):
+            return layer.presets[figure][key]
+        if isinstance(figure, Traces):
+            return figure.files[0 if name == SERVER else node % len(figure.files)]
+        if isinstance(figure, Distribution):
+            figure = figure.quantile(chance(seed, key, name))
+        return min(figure, MAX_LOSS) if key == "loss" else figure
+    return 0.0
+
+
+class PathFigures(Figures):
+    latency: Delay = Field(None, description="One-way delay.")
+    jitter: Delay = Field(None, description="Standard deviation of a message's delay.")
+    loss: Loss = Field(None, description="Share of packets lost, and sent again.")
+
+
+class PairSettings(PathFigures):
+    between: Pair = Field(description="The two nodes whose path this is, in both directions.")
+
+
+class NodeLink(PathFigures):
+    preset: LinkPreset = Field(None, description="Typical figures for those not given here.")
+    uplink: Uplink = Field(None, description="Rate at which the node can send.")
+    downlink: Downlink = Field(None, description="Rate at which the node can receive.")
+    region: Region | None = Field(None, description="The node's place in the latency matrix.")
+
+
+class ServerLink(NodeLink):
+    uplink: Uplink = Field(100e6, description="Rate at which the server can send.")
+    downlink: Downlink = Field(100e6, description="Rate at which the server can receive.")
+
+
+class MatrixSettings(Settings):
+    file: UserFile = Field(description="A JSON or CSV table of delays between regions.")
+    times: Annotated[Literal["round-trip", "one-way"], Caseless] = Field(
+        description="What the table measures: round-trip or one-way."
+    )
+    unit: Annotated[Literal["ms", "s", "us"], Caseless] = Field(
+        "ms", description="Unit of the table's numbers."
+    )
+    regions: tuple[Region, ...] = Field(
+        (), description="Regions dealt to the clients in turn, the first to the server; by default all."
+    )
+
+
+class NetworkSettings(Figures):
+    preset: LinkPreset = Field(
+        None,
+        description=f"Typical figures for those not given: {', '.join(LINK_PRESETS)}, or shares of them.",
+    )
+    uplink: Uplink = Field(20e6, description="Rate at which each client can send.")
+    downlink: Downlink = Field(100e6, description="Rate at which each client can receive.")
+    latency: Delay = Field(0.02, description="One-way delay; a path has the worse of its two ends'.")
+    jitter: Delay = Field(0.0, description="Standard deviation of a message's delay.")
+    loss: Loss = Field(0.0, description="Share of packets lost, and sent again.")
+    server: ServerLink = Field(default_factory=ServerLink, description="The server's own link.")
+    nodes: dict[NodeName, NodeLink] = Field({}, description="Figures of single nodes, by number or name.")
+    links: tuple[PairSettings, ...] = Field((), description="Latency, jitter and loss of single pairs.")
+    latency_matrix: MatrixSettings | None = Field(None, description="Measured delays between regions.")
+    failure_timeout: Seconds = Field(5.0, gt=0, description="Silence after which a peer counts as gone.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        seen = set()
+        for first, second in (sorted(link.between) for link in self.links):
+            if (first, second) in seen:
+                raise ValueError(f"`links` names the pair [{first}, {second}] twice")
+            seen.add((first, second))
+        if not self.latency_matrix and any(node.region for node in (self.server, *self.nodes.values())):
+            raise ValueError("a `region` needs a `latency_matrix` to look it up in")
+        return self
+
+    def files(self) -> list[Path]:
+        """The trace files that the section reads."""
+        figures = [
+            getattr(layer, key) for layer in (self, self.server, *self.nodes.values()) for key in LINK_KEYS
+        ]
+        files = [file for figure in figures if isinstance(figure, Traces) for file in figure.files]
+        return list(dict.fromkeys([*files, self.latency_matrix.file] if self.latency_matrix else files))
+
+    def node_figure(self, key: str, node: int, name: str, seed: int) -> float | Path:
+        layers: list[Figures | None] = [self.nodes.get(name), self]
+        if name == SERVER:
+            # A path has its worse end's figure, so an unlucky draw for the server would hide every client's.
+            layers[1:] = [self.server, None if self.varies(key) else self]
+        return draw(layers, key, node, name, seed)
+
+
+class Device(Figures):
+    presets: ClassVar[Presets] = DEVICE_PRESETS
+
+    preset: DevicePreset = Field(None, description="A typical device, if no speed is given.")
+    speed: Speed = Field(None, description="Operations a second that the node sustains.")
+
+
+class ComputeSettings(Figures):
+    presets: ClassVar[Presets] = DEVICE_PRESETS
+
+    preset: DevicePreset = Field(
+        None, description=f"A typical device, if no speed is given: {', '.join(DEVICE_PRESETS)}, or shares."
+    )
+    speed: Speed = Field(10e9, description="Operations a second that each node sustains.")
+    nodes: dict[NodeName, Device] = Field({}, description="Speeds of single nodes, by number or name.")
+
+    def speeds(self, names: Sequence[str], seed: int) -> list[float]:
+        """FLOP/s of each node."""
+        drawn = (
+            draw([self.nodes.get(name), self], "speed", node, name, seed) for node, name in enumerate(names)
+        )
+        return [speed for speed in drawn if isinstance(speed, float)]

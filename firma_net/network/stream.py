@@ -1,0 +1,184 @@
+"""One direction of a lasting connection, and the transfers on it.
+
+A transfer first claims its bytes of the sender's uplink and the receiver's downlink. When both have served it,
+the window says when its last byte leaves, and it arrives one latency later.
+"""
+
+from collections.abc import Callable, Iterator
+from math import inf, nextafter
+
+from firma_net.network.clock import Clock, Timer
+from firma_net.network.link import Claim, Link
+from firma_net.network.tcp import HEADER, SEGMENT, Window
+
+
+class Transfer:
+    """`sent_bytes` (of `size`) and `wire_bytes` are right once it has arrived, and while it is paused."""
+
+    __slots__ = (
+        "_arrives", "_lacking", "_leaves", "_on_arrival", "_paused_at", "_start", "_stream", "_timer", "_total",
+        "sent_bytes", "size", "wire_bytes",
+    )  # fmt: skip
+
+    def __init__(
+        self, stream: "Stream", size: int, total: int, now: float, on_arrival: Callable[["Transfer"], None]
+    ) -> None:
+        self._stream, self._on_arrival, self._start = stream, on_arrival, now
+        self.size = self.sent_bytes = size
+        self.wire_bytes = self._total = total
+        self._leaves = self._arrives = self._paused_at = inf
+
+    def pause(self) -> None:
+        """Stand still, and leave the links to others. Pause all of a stream's transfers together, in order."""
+        if self._paused_at != inf:
+            return
+        stream = self._stream
+        self._paused_at = now = stream._clock.now
+        if self._leaves == inf:
+            self._lacking = stream._withdraw(now)
+            progress = stream._progress(now - self._start, max(self._lacking))
+        else:
+            self._timer.cancel()
+            progress = (now - self._start) / (self._leaves - self._start) if now < self._leaves else 1.0
+        stream._hold(leaving=now < self._leaves)
+        self.sent_bytes, self.wire_bytes = int(self.size * progress), int(self._total * progress)
+
+    def resume(self) -> None:
+        """Go on from where it stood."""
+        if self._paused_at == inf:
+            return
+        stream = self._stream
+        now = stream._clock.now
+        paused_at, self._paused_at = self._paused_at, inf
+        self.sent_bytes, self.wire_bytes = self.size, self._total
+        self._start += now - paused_at
+        if self._leaves == inf:
+            stream._claim(now, *self._lacking)
+            return
+        leaving = paused_at < self._leaves
+        self._leaves = now + (self._leaves - paused_at)
+        self._travel(now, now + (self._arrives - paused_at))
+        if leaving:
+            stream._free(now, self._leaves)
+
+    def _travel(self, now: float, arrives: float) -> None:
+        stream = self._stream
+        delay = _delay(now, arrives if arrives > stream._last_arrival else stream._last_arrival)
+        stream._last_arrival = self._arrives = now + delay
+        self._timer: Timer = stream._clock.call_later(delay, self._arrive)
+
+    def _arrive(self, _: Timer) -> None:
+        self._on_arrival(self)
+
+
+class Stream:
+    __slots__ = (
+        "_claims", "_clock", "_downlink", "_free_at", "_jitter", "_last_arrival", "_latency", "_on_ready", "_pace",
+        "_ready_timer", "_segments", "_sending", "_size", "_uplink", "_window", "round_trip",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        clock: Clock,
+        uplink: Link,
+        downlink: Link,
+        window: Window,
+        latency: float,
+        jitter: Iterator[float] | None,
+    ) -> None:
+        self._clock, self._uplink, self._downlink = clock, uplink, downlink
+        self._window, self._latency, self._jitter = window, latency, jitter
+        self.round_trip = window.round_trip
+        self._free_at = self._last_arrival = -inf
+        self._on_ready: Callable[[], None] | None = None
+        self._ready_timer: Timer | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Whether the last byte of the previous transfer has left."""
+        return self._clock.now >= self._free_at
+
+    def when_ready(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called once, when the stream is ready. It replaces one that is still waiting."""
+        self._on_ready = callback
+        if self._free_at != inf and not self._ready_timer:
+            self._free(self._clock.now, self._free_at)
+
+    def send(self, size: int, on_arrival: Callable[[Transfer], None]) -> Transfer:
+        now, uplink, downlink, window = self._clock.now, self._uplink, self._downlink, self._window
+        assert now >= self._free_at, "the stream is not ready"
+        self._segments = segments = -(-size // SEGMENT) or 1
+        wire: float = size + segments * HEADER
+        up = uplink.trace.rate_for(now, wire) if uplink.trace else uplink.capacity
+        down = downlink.trace.rate_for(now, wire) if downlink.trace else downlink.capacity
+        rate = up if up < down else down
+        self._pace = rate * window.open(now, now - self._free_at, segments, rate * segments / wire)
+        if window.lost:
+            wire += wire * window.lost // segments
+        self._size, self._free_at = wire, inf
+        total = int(wire) + (segments + 1) // 2 * HEADER
+        self._sending = transfer = Transfer(self, size, total, now, on_arrival)
+        self._claim(now, wire, wire)
+        return transfer
+
+    def reset(self) -> None:
+        """Start a new connection. The old one's transfers must be paused, and are never resumed."""
+        self._hold(leaving=True)
+        self._window.reset()
+        self._free_at, self._on_ready = -inf, None
+
+    def _claim(self, now: float, up: float, down: float) -> None:
+        self._claims: tuple[Claim, Claim] = (
+            self._uplink.claim(now, up, self._pace),
+            self._downlink.claim(now, down, self._pace),
+        )
+        self._wait_for_links()
+
+    def _wait_for_links(self) -> None:
+        now, (up, down) = self._clock.now, self._claims
+        if up.pending and self._uplink.watch(now, up, self._wait_for_links):
+            return
+        if down.pending and self._downlink.watch(now, down, self._wait_for_links):
+            return
+        transfer = self._sending
+        start = transfer._start
+        busy = max(now - start, self._size / self._pace)
+        transfer._leaves = leaves = max(now, start + self._window.close(start, busy, self._segments))
+        latency = max(self._latency + next(self._jitter), 0.0) if self._jitter else self._latency
+        self._free(now, leaves)
+        transfer._travel(now, leaves + latency)
+
+    def _withdraw(self, now: float) -> tuple[float, float]:
+        return self._uplink.withdraw(now, self._claims[0]), self._downlink.withdraw(now, self._claims[1])
+
+    def _progress(self, elapsed: float, lacking: float) -> float:
+        """How far the transfer on the links has come: no further than they, or the window, allow."""
+        alone = self._window.duration(self._size / self._pace, self._segments)
+        return max(0.0, min(1 - lacking / self._size, elapsed / alone))
+
+    def _hold(self, leaving: bool) -> None:
+        self._last_arrival = -inf  # resuming sets it again
+        if leaving:
+            self._free_at = inf
+            if self._ready_timer:
+                self._ready_timer.cancel()
+                self._ready_timer = None
+
+    def _free(self, now: float, at: float) -> None:
+        self._free_at = at
+        if self._on_ready and not self._ready_timer:
+            self._ready_timer = self._clock.call_later(_delay(now, max(at, now)), self._call_ready)
+
+    def _call_ready(self, _: Timer) -> None:
+        self._ready_timer = None
+        if self.ready and (callback := self._on_ready):
+            self._on_ready = None
+            callback()
+        elif self._free_at != inf:  # another transfer came first
+            self._free(self._clock.now, self._free_at)
+
+
+def _delay(now: float, at: float) -> float:
+    """A delay that rounding cannot make end before `at`."""
+    delay = at - now
+    return delay if now + delay >= at else nextafter(delay, inf)
