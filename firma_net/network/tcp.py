@@ -24,7 +24,7 @@ class Window:
     """Call `open` as a transfer starts, and `close` when the links have served it."""
 
     __slots__ = (
-        "_gaps", "_loss", "_opening", "_room", "_round_ends", "_size", "_threshold", "_until_loss", "_wait",
+        "_after", "_gaps", "_loss", "_opening", "_room", "_round_ends", "_size", "_threshold", "_until_loss", "_wait",
         "least", "lost", "round_trip", "tail",
     )  # fmt: skip
 
