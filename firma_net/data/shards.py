@@ -1,6 +1,7 @@
 """A data set, shared out among clients."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,4 +36,12 @@ class Shards:
 
     def class_counts(self, client: int) -> NDArray[np.int64]:
         """How many of a client's training samples each class has."""
-        return np.bincount(self.train.y[self.train.rows[client]], minlength=len(self.classes))
+        return self._class_counts[client].copy()
+
+    @cached_property
+    def _class_counts(self) -> list[NDArray[np.int64]]:
+        # Clients that stand in for absent data share one rows array, which is counted once.
+        distinct = {id(rows): rows for rows in self.train.rows}
+        size = len(self.classes)
+        counts = {key: np.bincount(self.train.y[rows], minlength=size) for key, rows in distinct.items()}
+        return [counts[id(rows)] for rows in self.train.rows]

@@ -1,0 +1,152 @@
+"""From the `data` section to each client's samples."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from firma_net.data import images
+from firma_net.data.partition import assign_owners, group_rows
+from firma_net.data.pool import Pool
+from firma_net.data.sampling import hold_out, thin
+from firma_net.data.settings import DIGITS, TEST_SHARE, DataSettings
+from firma_net.data.shards import Shards, Split
+from firma_net.errors import InputError
+
+
+def client_names(settings: DataSettings) -> tuple[str, ...] | None:
+    """The clients' names, where the data fix them."""
+    if settings.partition is not None or settings.source is None:
+        return None
+    if arrays := settings.arrays:
+        return arrays.owners()[0]
+    from firma_net.data.tables import Table
+
+    return Table(settings).pool.names
+
+
+def load_shards(settings: DataSettings, clients: int, seed: int, *, features: bool = True) -> Shards:
+    """Without `features`, the same rows and labels, but `x` may be None."""
+    if settings.source is None:
+        return _stand_in(settings, clients)
+    if settings.label is not None:
+        from firma_net.data.tables import Table
+
+        table = Table(settings)
+        pool = table.encode(_select(table.pool, settings, seed))
+    elif arrays := settings.arrays:
+        pool = _select(arrays.pool(features), settings, seed)
+    elif settings.source == DIGITS:
+        pool = _select(_digits(seed), settings, seed)
+    else:
+        files = images.locate(settings.source, settings.folder)
+        read = _read_images if features else _read_labels
+        pool = _select(read(settings.source, files, _stamps(files)), settings, seed)
+    return _share_out(pool, settings, clients, seed)
+
+
+def fingerprint(settings: DataSettings) -> str:
+    """A hash of the content behind the settings, wherever it lies. The other settings are not part of it."""
+    digest = hashlib.sha256()
+    if settings.in_memory:
+        for key in sorted(settings.source.shapes):
+            array = np.ascontiguousarray(settings.source.read(key))
+            digest.update(f"{key} {array.dtype} {array.shape}".encode())
+            digest.update(array.view(np.uint8).data)
+    elif settings.source in images.IMAGE_SETS:
+        files = images.locate(settings.source, settings.folder)
+        digest.update(_hash_image_files(files, _stamps(files)))
+    elif settings.source is not None:
+        digest.update(_hash_file(images.digits_file() if settings.source == DIGITS else settings.source))
+    return digest.hexdigest()
+
+
+def _hash_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+
+
+# A sweep asks for one set again and again. Stamps are part of the keys, so a changed file is read anew.
+
+
+def _stamps(files: tuple[Path, ...]) -> object:
+    return tuple((status.st_size, status.st_ctime_ns, status.st_mtime_ns) for status in map(Path.stat, files))
+
+
+@lru_cache(maxsize=8)
+def _hash_image_files(files: tuple[Path, ...], stamps: object) -> bytes:
+    return b"".join(map(_hash_file, files))
+
+
+@lru_cache(maxsize=1)
+def _read_images(name: str, files: tuple[Path, ...], stamps: object) -> Pool:
+    return images.read_images(name, files, features=True)
+
+
+@lru_cache(maxsize=1)
+def _read_labels(name: str, files: tuple[Path, ...], stamps: object) -> Pool:
+    return images.read_images(name, files, features=False)
+
+
+@lru_cache(maxsize=16)
+def _digits(seed: int) -> Pool:
+    return hold_out(images.read_digits(), TEST_SHARE, seed)
+
+
+def _select(pool: Pool, settings: DataSettings, seed: int) -> Pool:
+    if settings.test_share is not None:
+        pool = hold_out(pool, settings.test_share, seed)
+    return pool if settings.samples is None else thin(pool, settings.samples, seed)
+
+
+def _share_out(pool: Pool, settings: DataSettings, clients: int, seed: int) -> Shards:
+    train, test = pool.train, pool.test
+    assert test is not None
+    if settings.partition is None:
+        assert pool.names is not None and train.owner is not None and test.owner is not None
+        if clients != len(pool.names):
+            raise InputError(
+                f"clients is {clients:,}, but the data name {len(pool.names):,}; leave clients out"
+            )
+        owners = train.owner, test.owner
+    else:
+        _check_enough(settings, clients, len(train.y), len(test.y))
+        owners = assign_owners(settings.partition, train.y, test.y, len(pool.classes), clients, seed)
+    return Shards(
+        pool.names or _numbered(clients),
+        pool.classes,
+        pool.sample_shape,
+        Split(train.x, train.y, group_rows(owners[0], clients)),
+        Split(test.x, test.y, group_rows(owners[1], clients)),
+        pool.scale,
+        pool.shift,
+    )
+
+
+def _check_enough(settings: DataSettings, clients: int, train: int, test: int) -> None:
+    if clients <= min(train, test):
+        return
+    more = "a larger data.samples" if settings.samples else "more data"
+    if settings.source == DIGITS and not settings.samples:
+        more = "source: mnist (10,000 test samples)"
+    raise InputError(
+        f"{clients:,} clients need a training and a test sample each, but there are only {train:,} training "
+        f"and {test:,} test samples. Use at most {min(train, test):,} clients, or {more}; "
+        "for time and bytes alone, estimate takes data: {samples_per_client: 500}"
+    )
+
+
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def _stand_in(settings: DataSettings, clients: int) -> Shards:
+    """Every client points at the same evenly mixed rows, so the number of clients costs no memory."""
+    assert settings.samples_per_client and settings.classes and settings.sample_shape
+    rows = np.arange(settings.samples_per_client)
+    split = Split(None, rows % settings.classes, (rows,) * clients)
+    return Shards(_numbered(clients), _numbered(settings.classes), settings.sample_shape, split, split)

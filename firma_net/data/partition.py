@@ -1,0 +1,99 @@
+"""Share pooled samples among clients: none lost or doubled, and no client without one.
+
+One set of weights serves the training and the test samples, so a client is tested on the mix it trains on.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firma_net.data.settings import Partition
+from firma_net.data.shards import Rows
+from firma_net.errors import InputError
+from firma_net.streams import stream
+
+PRIMARY, SECONDARY, OTHER = 0.55, 0.20, 0.03  # label skew's weights
+
+Ints = NDArray[np.int64]
+
+
+def group_rows(group: Ints, groups: int) -> tuple[Rows, ...]:
+    """The rows of each group, ascending."""
+    order = np.argsort(group, kind="stable")
+    return tuple(np.split(order, np.cumsum(np.bincount(group, minlength=groups))[:-1]))
+
+
+def assign_owners(
+    partition: Partition, train_y: Ints, test_y: Ints, classes: int, clients: int, seed: int
+) -> tuple[Ints, Ints]:
+    """The owner of each training sample and of each test sample."""
+    train_random, test_random = (
+        stream(seed, "partition", partition.kind, part) for part in ("train", "test")
+    )
+    if partition.kind == "iid":
+        return train_random.permutation(len(train_y)) % clients, test_random.permutation(
+            len(test_y)
+        ) % clients
+    train, test = np.empty_like(train_y), np.empty_like(test_y)
+    favourite, largest = np.arange(clients) % classes, np.zeros(clients)
+    by_class = group_rows(train_y, classes), group_rows(test_y, classes)
+    for label, shares in enumerate(_class_shares(partition, classes, clients, seed)):
+        train_rows, test_rows = by_class[0][label], by_class[1][label]
+        train[train_rows] = _deal(shares, len(train_rows), train_random)
+        test[test_rows] = _deal(shares, len(test_rows), test_random)
+        due = shares * len(train_rows)
+        favourite[due > largest] = label
+        largest = np.maximum(largest, due)
+    _fill_empty(train, train_y, favourite, train_random)
+    # A client that has to be given a test sample gets one of the class that it trains on most.
+    pairs, counts = np.unique(train * classes + train_y, return_counts=True)
+    pairs = pairs[np.lexsort((-counts, pairs // classes))]
+    commonest = pairs[np.searchsorted(pairs // classes, np.arange(clients))] % classes
+    _fill_empty(test, test_y, commonest, test_random)
+    return train, test
+
+
+def _class_shares(
+    partition: Partition, classes: int, clients: int, seed: int
+) -> Iterator[NDArray[np.float64]]:
+    """For each class in turn, every client's share of it."""
+    random = stream(seed, "partition", partition.kind, "shares")
+    primary = partition.primary_classes or 0
+    if primary > classes:
+        raise InputError(f"data.partition.primary_classes is {primary}, but the data have {classes} classes")
+    for label in range(classes):
+        if partition.alpha is not None:
+            # Gamma(α) is Gamma(α + 1) · U^(1/α). In logarithms, a tiny α cannot leave all weights zero.
+            logs = np.log(random.gamma(partition.alpha + 1, size=clients)) * partition.alpha
+            logs -= random.exponential(size=clients)
+            with np.errstate(over="ignore"):
+                weights = np.exp((logs - logs.max()) / partition.alpha)
+        else:
+            place = (label - np.arange(clients) * primary) % classes
+            weights = np.select([place < primary, place <= 2 * primary], [PRIMARY, SECONDARY], OTHER)
+        yield weights / weights.sum()
+
+
+def _deal(shares: NDArray[np.float64], count: int, random: np.random.Generator) -> Ints:
+    """Owners for `count` samples: each client gets its exact share, rounded up or down without bias."""
+    points = (random.permutation(count) + random.random()) / max(count, 1)
+    return np.searchsorted(np.cumsum(shares)[:-1], points, side="right")
+
+
+def _fill_empty(owner: Ints, y: Ints, wanted: Ints, random: np.random.Generator) -> None:
+    """Give each empty client one sample from the largest shards, of the class it wants while those last."""
+    sizes = np.bincount(owner, minlength=len(wanted))
+    empty = np.flatnonzero(sizes == 0)
+    if not len(empty):
+        return
+    order = np.lexsort((random.random(len(owner)), owner))
+    depth = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner[order]]
+    spare = order[np.argsort(-depth, kind="stable")][: np.count_nonzero(depth)]  # every owner keeps one
+    classes = int(max(y.max(), wanted.max())) + 1
+    taken, served = np.zeros(len(spare), bool), np.zeros(len(empty), bool)
+    for givers, takers in zip(group_rows(y[spare], classes), group_rows(wanted[empty], classes), strict=True):
+        count = min(len(givers), len(takers))
+        owner[spare[givers[:count]]] = empty[takers[:count]]
+        taken[givers[:count]] = served[takers[:count]] = True
+    owner[spare[~taken][: np.count_nonzero(~served)]] = empty[~served]

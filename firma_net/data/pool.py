@@ -1,0 +1,75 @@
+"""What every source is read into, before its samples are held out, thinned and shared among clients."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firma_net.data.shards import Rows
+from firma_net.errors import InputError
+from firma_net.settings import SERVER
+
+MAX_BYTES = 8 * 10**9  # of a source once unpacked
+
+
+@dataclass(frozen=True)
+class Samples:
+    x: NDArray[Any] | None
+    y: NDArray[np.int64]
+    owner: NDArray[np.int64] | None = None  # indexes Pool.names
+
+    def take(self, rows: Rows) -> "Samples":
+        x, owner = (None if array is None else array[rows] for array in (self.x, self.owner))
+        return Samples(x, self.y[rows], owner)
+
+
+@dataclass(frozen=True)
+class Pool:
+    classes: tuple[str, ...]
+    sample_shape: tuple[int, ...]
+    train: Samples
+    test: Samples | None = None  # None until it has been held out
+    names: tuple[str, ...] | None = None
+    scale: NDArray[np.float32] | None = None
+    shift: NDArray[np.float32] | None = None
+
+
+def _natural_order(name: str) -> tuple[list[str], str]:
+    """Sorts 'site 2' before 'Site 10'."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())], name
+
+
+def number_values(values: NDArray[Any]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """The distinct values as names, in order, and each value's place among them."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    if values.dtype.kind not in "US":
+        return tuple(str(value).removesuffix(".0") for value in distinct.tolist()), codes
+    names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in distinct.tolist()]
+    order = sorted(range(len(names)), key=lambda index: _natural_order(names[index]))
+    return tuple(names[index] for index in order), np.argsort(order)[codes]
+
+
+def number_classes(labels: NDArray[Any], where: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    classes, y = number_values(labels)
+    if len(classes) < 2:
+        raise InputError(f"{where}: every label is '{classes[0]}'; at least two classes are needed")
+    if len(classes) > max(20, len(y) / 2):
+        raise InputError(
+            f"{where}: {len(classes):,} distinct labels in {len(y):,} rows look like ids or measurements; "
+            "firma-net predicts classes, so group them first"
+        )
+    return classes, y
+
+
+def number_owners(owners: NDArray[Any], where: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    names, owner = number_values(owners)
+    for name in names:
+        if name.lower() == SERVER:
+            raise InputError(
+                f"{where}: a client may not be called '{name}', which is the star's hub; rename it"
+            )
+        if not name or name != name.strip() or not name.isprintable():
+            raise InputError(f"{where}: {name!r} is no name for a client; use printable text, unpadded")
+    return names, owner
