@@ -1,0 +1,123 @@
+"""Read a column of text as numbers or as categories. What could be either is refused, never guessed."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from firma_net.errors import InputError
+
+MISSING = ("", "?", "na", "n/a", "#n/a", "n.a.", "nan", "null", "<na>")
+MISSING_FEATURE = ("none", "-", "--", "–", "—", ".")  # these may well be the name of a class
+
+_GAPS = " \u00a0\u202f'’"  # between thousands
+_SYMBOLS = "$€£¥%"
+_NUMBER = {
+    mark: rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
+    for mark, other in (".,", ",.")
+}
+_LIKE_NUMBER = rf"[^\pL\d]{{0,4}}(?:[a-z]{{3}} |r\$ ?)?\d[\d.,{_GAPS}]*(?:e[-+]?\d+)?[^\d]{{0,8}}"
+_DATE = r"\d{1,4}[-/.](?:\d\d?|[a-z]{3})[-/.]\d{2,4}(?:[ t].*)?|\d{4}-\d\d?-\d.*|\d\d?:\d\d.*"
+_AS_CATEGORIES = "list the column under data.categorical, or under data.ignore"
+
+
+class Column:
+    """`codes` places each row among the distinct `values`, so that each is read once; -1 is missing."""
+
+    def __init__(self, cells: "pd.Series[str]", missing: Collection[str]) -> None:
+        self.name, self.rows = str(cells.name), cells.index
+        self.codes, values = pd.factorize(cells.mask(cells.str.lower().isin(missing)))
+        self.values = pd.Series(values)
+        self.counts = np.bincount(self.codes + 1, minlength=len(values) + 1)[1:]
+        self._lowered = self.values.str.lower().str.replace("−", "-")
+
+    def fault(self, which: NDArray[np.bool_], text: str) -> InputError:
+        """An error about the first of the marked values."""
+        row = self.rows[np.argmax(self.codes == which.argmax())]
+        return InputError(f"row {row}, column '{self.name}': '{self.values[which.argmax()]:.60}' {text}")
+
+    @cached_property
+    def _bare(self) -> "pd.Series[str]":
+        """The values without a currency or percent sign that they all carry."""
+        for symbol in set(_SYMBOLS).intersection(self.values[0]):
+            if self.values.str.contains(symbol, regex=False).all():
+                return self._lowered.str.replace(f"[{_GAPS}]?[{symbol}][{_GAPS}]?", "", regex=True)
+        return self._lowered
+
+    @cached_property
+    def _readable(self) -> dict[str, NDArray[np.bool_]]:
+        return {mark: self._bare.str.fullmatch(number).to_numpy(bool) for mark, number in _NUMBER.items()}
+
+    @cached_property
+    def marks(self) -> set[str]:
+        """The decimal marks under which every value is a number."""
+        return {mark for mark, readable in self._readable.items() if readable.all()}
+
+    def numbers(self, stated: str | None, usual: str | None) -> NDArray[np.float64]:
+        """Each value as a number. The file's `usual` mark settles only what the column leaves open."""
+        if stated and stated not in self.marks:
+            raise self.fault(~self._readable[stated], f"is no number with '{stated}' as the decimal mark")
+        mark = stated or (usual if usual in self.marks else min(self.marks))
+        if len(self.marks) == 2 and not (stated or usual):
+            unclear = self._bare.str.contains("[.,]").to_numpy(bool)
+            if unclear.any():
+                raise self.fault(unclear, "could have decimals or thousands; set data.decimal to '.' or ','")
+        plain = self._bare.str.replace(f"[^-+e0-9{mark}]", "", regex=True).str.replace(mark, ".", regex=False)
+        numbers = plain.astype("float64[pyarrow]").to_numpy(np.float64)
+        if (huge := abs(numbers) > 1e100).any():
+            raise self.fault(huge, "is too large; if it stands for no value, list it under data.missing")
+        return numbers
+
+    def refuse_if_not_text(self) -> None:
+        """For a column that is not all numbers: stop if it is mostly numbers, or dates, or free text."""
+        dates = self._lowered.str.fullmatch(_DATE).to_numpy(bool)
+        if self._mostly(dates):
+            raise self.fault(dates, f"is a date or a time; turn it into a number, or {_AS_CATEGORIES}")
+        if self._mostly(self._lowered.str.fullmatch(_LIKE_NUMBER).to_numpy(bool)):
+            odd = ~(self._readable["."] | self._readable[","])
+            if not odd.any():
+                fewest = max(self._readable.values(), key=np.count_nonzero)
+                raise self.fault(~fewest, "has another decimal mark than the rest of its column")
+            raise self.fault(
+                odd,
+                "is no plain number, in a column that looks numeric. Correct it, or list it under data.missing; "
+                f"or {_AS_CATEGORIES}",
+            )
+        if len(self.values) > max(10, self.counts.sum() / 2):
+            raise InputError(
+                f"column '{self.name}' has {len(self.values):,} distinct texts in {self.counts.sum():,} rows, "
+                "like a name or an id; list it under data.ignore (or data.categorical, to use it all the same)"
+            )
+
+    def refuse_stray_text(self) -> None:
+        """For labels that are not all numbers: stop if most are, since a slip would become a class."""
+        numeric = self._readable["."] | self._readable[","]
+        if self._mostly(numeric) and not numeric.all():
+            fix = "correct it, or list the column under data.categorical"
+            raise self.fault(~numeric, f"stands among labels that are numbers; {fix}")
+
+    def _mostly(self, which: NDArray[np.bool_]) -> bool:
+        return bool(which.mean() >= 0.5 or self.counts[which].sum() >= self.counts.sum() / 2)
+
+    def categories(self, exact: bool) -> NDArray[np.str_]:
+        """Each value's category. Unless `exact`, spellings that differ in case take the commonest one."""
+        if self.values.str.len().max() > 1000:
+            raise self.fault((self.values.str.len() > 1000).to_numpy(bool), "is too long for a category")
+        # A whole number is the same category with or without the decimals that a spreadsheet adds.
+        spelt = [re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(value.split())) for value in self.values]
+        spelt = [unicodedata.normalize("NFC", value) for value in spelt]
+        if exact:
+            return np.array(spelt)
+        commonest: dict[str, str] = {}
+        for _, value in sorted(zip(-self.counts, spelt, strict=True)):
+            first = commonest.setdefault(value.casefold(), value)
+            if first != value and len(value) <= 2 and value.lower() != "no":  # genotypes Aa and AA, say
+                raise self.fault(
+                    np.array(spelt) == value,
+                    f"may or may not be '{first}'; spell them alike, or list the column under data.categorical",
+                )
+        return np.array([commonest[value.casefold()] for value in spelt])

@@ -1,0 +1,136 @@
+"""A CSV or Parquet file as a frame of trimmed text, indexed by the row numbers that its owner sees."""
+
+import csv
+import itertools
+import re
+import unicodedata
+from pathlib import Path
+
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+
+from firma_net.errors import InputError
+from firma_net.settings import nearest
+from firma_net.units import format_bytes
+
+MAX_FILE_BYTES = 10**9
+MAX_CELLS = 2 * 10**8
+MAX_COLUMNS = 50_000
+TITLE_ROWS = 100  # how far down the header may be
+TEXT = pd.StringDtype("pyarrow")
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?", re.IGNORECASE)
+
+
+def column_key(name: str) -> str:
+    """Names that differ only in case or spacing name the same column."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def no_such_column(name: str, names: list[str]) -> InputError:
+    return InputError(f"there is no column '{name}'; {nearest(name, names)}")
+
+
+def read_sheet(path: Path, label: str) -> tuple[pd.DataFrame, bool]:
+    """The cells, and whether the format itself says that decimals are written with a point."""
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise InputError(f"it has {format_bytes(size)}; the limit is {format_bytes(MAX_FILE_BYTES)}")
+    try:
+        if path.suffix.lower() == ".parquet":
+            return _tidy(*_read_parquet(path)), True
+        row, separator, header = _find_header(path, label)
+        return _tidy(_read_csv(path, row, separator, len(header)), header), separator == ","
+    except UnicodeDecodeError as error:
+        raise InputError("it is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(
+            f"{str(error).rpartition('error: ')[2].strip()}. Every row must fit the header, and a value that "
+            "holds the separator must stand between a pair of quotes"
+        ) from error
+    except (OSError, pyarrow.ArrowException) as error:
+        raise InputError(f"it cannot be read: {error}") from error
+
+
+def _check_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS or columns > MAX_COLUMNS:
+        limits = f"{MAX_CELLS:,} cells and {MAX_COLUMNS:,} columns"
+        raise InputError(f"it has {rows:,} rows of {columns:,} columns; the limits are {limits}")
+
+
+def _read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:
+    metadata = pyarrow.parquet.read_metadata(path)
+    _check_size(metadata.num_rows, metadata.num_columns)
+    for field in metadata.schema.to_arrow_schema():
+        if pyarrow.types.is_nested(field.type):
+            raise InputError(f"column '{field.name}' holds {field.type}; give each value a column of its own")
+    frame = pd.read_parquet(path, dtype_backend="pyarrow")
+    frame = frame.reset_index([name for name in frame.index.names if name not in (None, *frame.columns)])
+    return frame.astype(TEXT).set_axis(pd.RangeIndex(1, len(frame) + 1)), list(map(str, frame.columns))
+
+
+def _find_header(path: Path, label: str) -> tuple[int, str, list[str]]:
+    """Of the rows near the top that name the label, under any separator, the first with the most names."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = list(itertools.islice(file, TITLE_ROWS))
+    rows = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        for number, line in enumerate(lines)
+        for separator in ",;\t|"
+        if line.count(separator) or separator == ","
+    ]
+    rows.sort(key=lambda row: -sum(bool(cell.strip()) for cell in row[2]))
+    if not rows or not any(rows[0][2]):
+        raise InputError("it is empty")
+    for row in rows:
+        if column_key(label) in map(column_key, row[2]):
+            return row
+    raise no_such_column(label, [cell.strip() for cell in rows[0][2]])
+
+
+def _read_csv(path: Path, header_row: int, separator: str, width: int) -> pd.DataFrame:
+    with path.open(encoding="utf-8-sig") as file:
+        _check_size(sum(1 for _ in file), width)
+        file.seek(0)
+        # Read as a row, the header sets the width: pandas then refuses a longer row instead of shifting it.
+        frame = pd.read_csv(
+            file,
+            sep=separator,
+            header=None,
+            skiprows=header_row,
+            dtype=TEXT,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    return frame.set_axis(frame.index + header_row + 1).iloc[1:]
+
+
+def _tidy(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    names = [name.strip() for name in header]
+    cells = pd.DataFrame({place: frame.iloc[:, place].fillna("").str.strip() for place in range(len(names))})
+    repeats_header = (cells == names).all(axis=1)  # where files were joined end to end
+    cells = cells[(cells != "").any(axis=1) & ~repeats_header]
+    if cells.empty:
+        raise InputError("it has no rows below the header")
+    _refuse_footer(cells)
+    kept: dict[str, int] = {}
+    for place, name in enumerate(names):
+        if re.fullmatch(r"(Unnamed: \d+)?", name):
+            row_names = place == 0 and cells[place].is_unique  # as pandas and R write them
+            if not row_names and (cells[place] != "").any():
+                raise InputError(f"column {place + 1} has values but no name in the header")
+        elif kept.setdefault(column_key(name), place) != place:
+            raise InputError(f"two columns are called '{name}'; rename one")
+    return cells[list(kept.values())].set_axis([names[place] for place in kept.values()], axis=1)
+
+
+def _refuse_footer(cells: pd.DataFrame) -> None:
+    """A note or a total under the table would otherwise pass for a sample."""
+    last = cells.iloc[-1]
+    filled = last[last != ""]
+    place, text = filled.index[0], filled.iloc[0]
+    is_note = len(filled) == 1 and place == 0
+    if (is_note or _SUMMARY.fullmatch(text)) and (cells[place] == text).sum() == 1:
+        raise InputError(
+            f"row {last.name} ('{text:.60}') looks like a note or a total, not a sample; delete it"
+        )
