@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/network_fidelity.py CASES.jsonl [--seeds N] [--each]
 
-A case is a line of JSON: `nodes` (uplink_bps, downlink_bps, access_delay_s), `packet_loss`, `flows` (src, dst,
+A case is a JSON line: `nodes` (uplink_bps, downlink_bps, access_delay_s), `packet_loss`, `flows` (src, dst,
 bytes, start_s), each flow's `results` (mean_s) and `makespan_mean_s`, the mean time of the last arrival.
 """
 

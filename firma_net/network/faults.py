@@ -1,4 +1,4 @@
-"""When nodes are offline and links are cut: the scenario's settings, and the schedules that follow from them."""
+"""When nodes are offline and links are cut: the settings, and the schedules that follow from them."""
 
 import heapq
 from collections import Counter
@@ -74,7 +74,7 @@ class Availability(Settings):
 
 @dataclass(frozen=True)
 class Severance:
-    """A cut, with nodes as indices. `rest` is the side of the nodes not in `sides`; None if they reach all."""
+    """A cut, with nodes as indices. `rest` is the side of nodes not in `sides`; None if they reach all."""
 
     start: float
     end: float
@@ -109,7 +109,7 @@ class Faults:
         return [self._availability.file] if self._availability else []
 
     def outages(self, node: int) -> Iterator[Interval]:
-        """The node's times offline, in order and apart. There may be no last one; one for good ends at inf."""
+        """The node's times offline, in order and apart, perhaps endless. One for good ends at inf."""
         name = self._names[node]
         sources: list[Iterable[Interval]] = [self._dropouts.get(name, ())]
         if self._churn and name != SERVER:

@@ -1,7 +1,7 @@
 """One uplink or downlink, shared fairly by the transfers on it.
 
-A transfer claims bytes of the link, and has a pace: the most that it could use. Claims whose pace is below the
-fair share run at their pace; the others split the rest equally. Those others all advance together, so one
+A transfer claims bytes of the link, and has a pace: the most that it could use. Claims whose pace is below
+the fair share run at their pace; the others split the rest equally. Those others all advance together, so one
 counter (`_served`) stands for the progress of them all, and no event walks through the claims.
 
 The link catches up with the clock only when it is touched, and sets a timer only while a claim is watched.
@@ -31,7 +31,7 @@ Entry = tuple[float, int, Claim]
 
 
 class Link:
-    """Rates are in bytes a second. With a trace, the link's own time is the bytes that the trace has offered."""
+    """Rates are in bytes a second. With a trace, the link's time is the bytes that it has offered."""
 
     __slots__ = (
         "_alarm", "_by_pace", "_clock", "_count", "_due", "_load", "_now", "_paced", "_served", "_shared",
@@ -39,9 +39,8 @@ class Link:
     )  # fmt: skip
 
     def __init__(self, clock: Clock, bit_rate: float | Bandwidth) -> None:
-        self.trace, self.capacity = (
-            (bit_rate, 1.0) if isinstance(bit_rate, Bandwidth) else (None, bit_rate / 8)
-        )
+        self.trace = bit_rate if isinstance(bit_rate, Bandwidth) else None
+        self.capacity = 1.0 if isinstance(bit_rate, Bandwidth) else bit_rate / 8
         self._clock = clock
         self._by_pace: list[Entry] = []  # the paced claims come first
         self._paced: list[Entry] = []  # by finish

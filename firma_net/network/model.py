@@ -1,6 +1,7 @@
 """The network of a run: every node's links, and the path between any two."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from numbers import Real
@@ -15,15 +16,16 @@ from firma_net.network.bandwidth import read_bandwidth
 from firma_net.network.clock import Clock
 from firma_net.network.link import Link
 from firma_net.network.matrix import LatencyMatrix
-from firma_net.network.settings import NetworkSettings, draw
+from firma_net.network.settings import MatrixSettings, NetworkSettings, NodeLink, PairSettings, draw
 from firma_net.network.stream import Stream
 from firma_net.network.tcp import Window
-from firma_net.settings import SERVER
+from firma_net.settings import SERVER, nearest
 from firma_net.streams import stream
 
 PATH_KEYS = ("latency", "jitter", "loss")
 MAX_CLIENTS = 100_000
 MAX_TRANSFER = 10**15
+MAX_START = 10**10
 
 
 class Network:
@@ -54,11 +56,11 @@ class Network:
         return up, down
 
     def stream(self, source: int, target: int, *purpose: int) -> Stream:
-        """One direction of a connection. `purpose` tells apart the random streams of several between a pair."""
+        """One direction of a connection. `purpose` tells apart the draws of several between one pair."""
         latency, jitter, loss = self._path(source, target)
         back = self._path(target, source)[0] if self._matrix else latency
-        name = (self._names[source], self._names[target], *purpose)
-        gaps = _draws(lambda rng: rng.geometric(loss, 32), self._seed, "loss", *name)
+        name: tuple[str | int, ...] = (self._names[source], self._names[target], *purpose)
+        gaps = _draws(lambda rng: rng.geometric(loss, 64), self._seed, "loss", *name) if loss else iter(())
         delays = (
             _draws(lambda rng: rng.normal(0, jitter, 32), self._seed, "jitter", *name) if jitter else None
         )
@@ -85,15 +87,14 @@ def _draws(batch: Callable[[np.random.Generator], Any], seed: int, *purpose: str
 def time_transfers(
     network: Mapping[str, Any] | NetworkSettings | str, transfers: Iterable[Sequence[Any]], seed: int = 0
 ) -> list[float]:
-    """The seconds that each `(source, target, bytes, start_seconds)` takes on a scenario's `network` section.
+    """The seconds that each `(source, target, bytes, start_seconds)` takes on a `network` section.
 
-    Nodes are client numbers or "server". Each transfer has an open connection of its own, with a fresh window.
+    Nodes are client numbers or "server". Each transfer has its own open connection, with a fresh window.
     """
     try:
         settings = NetworkSettings.model_validate(network)
     except ValidationError as error:
-        lines = (f"{'.'.join(map(str, ('network', *each['loc'])))}: {each['msg']}" for each in error.errors())
-        raise InputError("\n".join(lines).replace("Value error, ", "")) from None
+        raise InputError("\n".join(map(_complaint, error.errors()))) from None
     for name in (*settings.nodes, *(name for pair in settings.links for name in pair.between)):
         _node(name, "network")
     checked = [_transfer(transfer, f"transfers[{index}]") for index, transfer in enumerate(transfers)]
@@ -114,11 +115,20 @@ def time_transfers(
     return seconds
 
 
+def _complaint(error: Mapping[str, Any]) -> str:
+    where, problem = error["loc"], error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        inner: Any = {"links": PairSettings, "latency_matrix": MatrixSettings}.get(where[0], NodeLink)
+        keys = (inner if len(where) > 1 else NetworkSettings).model_fields
+        problem = f"unknown key; {nearest(where[-1], keys)}"
+    return f"{'.'.join(map(str, ('network', *where)))}: {problem}"
+
+
 def _node(node: object, where: str) -> int:
     name = str(node).strip().lower()
     if name == SERVER:
         return -1
-    if name.isdecimal() and int(name) < MAX_CLIENTS:
+    if re.fullmatch("0|[1-9][0-9]{0,9}", name) and int(name) < MAX_CLIENTS:
         return int(name)
     raise InputError(f"{where}: a node is a client's number below {MAX_CLIENTS:,} or 'server', not {node!r}")
 
@@ -132,8 +142,12 @@ def _transfer(transfer: Any, where: str) -> tuple[int, int, int, float]:
         ) from None
     if _node(source, where) == _node(target, where):
         raise InputError(f"{where}: source and target are both {source!r}")
-    if not isinstance(size, Real) or not 0 <= float(size) <= MAX_TRANSFER or float(size) % 1:
+    if not _within(size, MAX_TRANSFER) or size % 1:
         raise InputError(f"{where}: bytes must be a whole number from 0 to {MAX_TRANSFER:.0e}, not {size!r}")
-    if not isinstance(start, Real) or not 0 <= float(start) < math.inf:
-        raise InputError(f"{where}: the start must be a number of seconds, zero or more, not {start!r}")
-    return _node(source, where), _node(target, where), int(float(size)), float(start)
+    if not _within(start, MAX_START):
+        raise InputError(f"{where}: the start must be seconds from 0 to {MAX_START:.0e}, not {start!r}")
+    return _node(source, where), _node(target, where), int(size), float(start)
+
+
+def _within(number: Any, limit: int) -> bool:
+    return not isinstance(number, bool) and isinstance(number, Real) and not number < 0 and number <= limit

@@ -31,7 +31,7 @@ def read_rows(path: Path) -> list[Row]:
         raise InputError(f"{path} is empty")
     sample = lines[len(lines) // 2][1].strip()
     delimiter = next((mark for mark in "\t;,|" if mark in sample), None)
-    if delimiter is None or (delimiter == "," and re.fullmatch(r"[\d,]+( +[\d,]+)+", sample)):
+    if delimiter is None or (delimiter == "," and re.fullmatch(r"\d+(,\d+)?( +\d+(,\d+)?)+", sample)):
         return [(number, line.split()) for number, line in lines]
     try:
         cells = csv.reader((line for _, line in lines), delimiter=delimiter, skipinitialspace=True)

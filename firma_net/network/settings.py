@@ -28,8 +28,6 @@ from firma_net.network.figures import (
 from firma_net.settings import SERVER, Caseless, NodeName, Settings, UserFile
 from firma_net.units import Seconds
 
-GOLDEN = 0.6180339887498949
-
 
 def _two_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
     if len(nodes) != 2 or nodes[0] == nodes[1]:
@@ -45,6 +43,7 @@ class Figures(Settings):
     """A section whose figures a preset may supply. A figure left at None comes from the layer below."""
 
     presets: ClassVar[Presets] = LINK_PRESETS
+    step: ClassVar[float] = (5**0.5 - 1) / 2
 
     @model_validator(mode="before")
     @classmethod
@@ -65,8 +64,10 @@ class Figures(Settings):
         if figure is not None:
             return figure
         if isinstance(preset, dict):
-            # Golden-ratio steps keep any number of clients close to the shares, and mix them along a ring.
-            place = (chance(seed, "preset", *self.presets) + node * GOLDEN) % 1 * sum(preset.values())
+            # Irrational steps keep any number of clients close to the shares, and mix them along a ring.
+            place = (
+                (chance(seed, "preset", type(self).__name__) + node * self.step) % 1 * sum(preset.values())
+            )
             names = sorted(preset)
             ends = accumulate(preset[name] for name in names)
             return next((name for name, end in zip(names, ends, strict=True) if place < end), names[-1])
@@ -174,14 +175,13 @@ class NetworkSettings(Figures):
 
 class Device(Figures):
     presets: ClassVar[Presets] = DEVICE_PRESETS
+    step: ClassVar[float] = 2**0.5 - 1  # not the links' step, so that the two mixes are independent
 
     preset: DevicePreset = Field(None, description="A typical device, if no speed is given.")
     speed: Speed = Field(None, description="Operations a second that the node sustains.")
 
 
-class ComputeSettings(Figures):
-    presets: ClassVar[Presets] = DEVICE_PRESETS
-
+class ComputeSettings(Device):
     preset: DevicePreset = Field(
         None, description=f"A typical device, if no speed is given: {', '.join(DEVICE_PRESETS)}, or shares."
     )

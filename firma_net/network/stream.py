@@ -1,7 +1,7 @@
 """One direction of a lasting connection, and the transfers on it.
 
-A transfer first claims its bytes of the sender's uplink and the receiver's downlink. When both have served it,
-the window says when its last byte leaves, and it arrives one latency later.
+A transfer first claims its bytes of the sender's uplink and the receiver's downlink. When both have served
+it, the window says when its last byte leaves, and it arrives one latency later.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,8 +16,8 @@ class Transfer:
     """`sent_bytes` (of `size`) and `wire_bytes` are right once it has arrived, and while it is paused."""
 
     __slots__ = (
-        "_arrives", "_lacking", "_leaves", "_on_arrival", "_paused_at", "_start", "_stream", "_timer", "_total",
-        "sent_bytes", "size", "wire_bytes",
+        "_arrives", "_lacking", "_leaves", "_on_arrival", "_paused_at", "_start", "_stream", "_timer",
+        "_total", "sent_bytes", "size", "wire_bytes",
     )  # fmt: skip
 
     def __init__(
@@ -29,7 +29,7 @@ class Transfer:
         self._leaves = self._arrives = self._paused_at = inf
 
     def pause(self) -> None:
-        """Stand still, and leave the links to others. Pause all of a stream's transfers together, in order."""
+        """Stand still, and leave the links to others. Pause a stream's transfers together, in order."""
         if self._paused_at != inf:
             return
         stream = self._stream
@@ -73,8 +73,8 @@ class Transfer:
 
 class Stream:
     __slots__ = (
-        "_claims", "_clock", "_downlink", "_free_at", "_jitter", "_last_arrival", "_latency", "_on_ready", "_pace",
-        "_ready_timer", "_segments", "_sending", "_size", "_uplink", "_window", "round_trip",
+        "_claims", "_clock", "_downlink", "_free_at", "_jitter", "_last_arrival", "_latency", "_on_ready",
+        "_pace", "_ready_timer", "_segments", "_sending", "_size", "_uplink", "_window", "round_trip",
     )  # fmt: skip
 
     def __init__(
@@ -141,9 +141,13 @@ class Stream:
         if down.pending and self._downlink.watch(now, down, self._wait_for_links):
             return
         transfer = self._sending
+        del self._sending  # lest an idle stream keep its last message alive
         start = transfer._start
-        busy = max(now - start, self._size / self._pace)
-        transfer._leaves = leaves = max(now, start + self._window.close(start, busy, self._segments))
+        alone = self._size / self._pace
+        leaves = start + self._window.close(
+            start, now - start if now - start > alone else alone, self._segments
+        )
+        transfer._leaves = leaves = leaves if leaves > now else now
         latency = max(self._latency + next(self._jitter), 0.0) if self._jitter else self._latency
         self._free(now, leaves)
         transfer._travel(now, leaves + latency)

@@ -1,22 +1,26 @@
-"""What TCP's congestion window costs one direction of a connection. Sizes are in segments, rates in segments/s.
+"""What TCP's congestion window costs a stream. Sizes are in segments, rates in segments a second.
 
 Slow start goes round by round. After a loss the window is a sawtooth, summed in closed form from one sampled
 loss to the next. Which segments are lost depends on the random stream alone, never on rates or times.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from math import inf, log, log1p, sqrt
+from itertools import accumulate
+from math import inf, log1p, sqrt
+
+from firma_net.streams import stream
 
 SEGMENT = 1448
 HEADER = 54  # TCP with timestamps, IP and framing; also the size of an acknowledgement
 FIRST_WINDOW = 10.0
-MIN_TIMEOUT = 0.2
+MIN_TIMEOUT, MAX_TIMEOUT = 0.2, 60.0
 DUPLICATE_ACKS = 3  # with fewer segments behind a lost one, only a timeout finds it
 BACK_OFF = 0.7  # CUBIC's β
 RENO_GROWTH = 3 * (1 - BACK_OFF) / (1 + BACK_OFF)  # segments a round trip in CUBIC's Reno-friendly region
 CUBIC_C = 0.4
 QUEUE = 0.005  # seconds of standing queue that CoDel allows
+PATIENCE = 0.1  # seconds for which it bears a longer one
 SAMPLED_LOSSES = 96  # in one transfer; the rest of it goes at the sawtooth's mean rate
 
 
@@ -24,26 +28,25 @@ class Window:
     """Call `open` as a transfer starts, and `close` when the links have served it."""
 
     __slots__ = (
-        "_after", "_gaps", "_loss", "_opening", "_room", "_round_ends", "_size", "_threshold", "_until_loss", "_wait",
-        "least", "lost", "round_trip", "tail",
+        "_after", "_gaps", "_least", "_loss", "_opening", "_room", "_round_ends", "_size", "_threshold",
+        "_until_loss", "_wait", "_waiting", "lost", "round_trip",
     )  # fmt: skip
 
     def __init__(self, round_trip: float, loss: float, gaps: Iterator[int]) -> None:
-        """`gaps` gives the segments from each loss to the next."""
+        """`gaps` gives the sendings from each loss to the next."""
         self.round_trip, self._loss, self._gaps = round_trip, loss, gaps
         self._until_loss = next(gaps) if loss else inf
         self.reset()
 
     def reset(self) -> None:
-        self._size = self._room = FIRST_WINDOW
-        self._threshold = inf
+        self._size = self._room = FIRST_WINDOW  # room: what may still be sent before the round ends
+        self._threshold = inf  # the size at which slow start ends
         self._round_ends = -inf
 
     def open(self, now: float, idle: float, segments: int, rate: float) -> float:
         """Sample the transfer's losses, and return the share of `rate` that it can use after slow start."""
         round_trip = self.round_trip
         if idle > round_trip + MIN_TIMEOUT and self._size > FIRST_WINDOW:
-            self._threshold = max(self._threshold, 0.75 * self._size)
             self._size = self._room = FIRST_WINDOW
         if now >= self._round_ends:
             used = self._size - self._room
@@ -51,54 +54,62 @@ class Window:
                 self._size = min(2 * used, self._threshold)
             self._room, self._round_ends = self._size, now + round_trip
         self._wait = self._round_ends - now
-        self._opening: float = segments
-        self.lost, self.least, self.tail = 0, 0.0, 0.0
+        self._opening: float = segments  # those sent in slow start
+        self.lost, self._least, self._waiting, self._after = 0, 0.0, 0.0, 0.0
+        share = _usable_share(round_trip, rate, segments)
         if segments < self._until_loss and self._threshold == inf:
             self._until_loss -= segments
-            return 1.0
-        return self._open_lossy(segments, rate)
+            return share
+        return share * self._open_lossy(segments, share * rate)
 
     def _open_lossy(self, segments: int, rate: float) -> float:
-        losses, at = [], int(self._until_loss)
-        while at <= segments and len(losses) < SAMPLED_LOSSES:
+        losses, at, gaps = [], int(self._until_loss), self._gaps
+        skipped = 0
+        while at <= segments:
             losses.append(at)
-            at += next(self._gaps)
-        skipped = segments - losses[-1] if len(losses) == SAMPLED_LOSSES else 0
-        self._until_loss = at - (segments - skipped)
-        self.lost = len(losses) + round(skipped * self._loss / (1 - self._loss))
+            if len(losses) == SAMPLED_LOSSES:
+                skipped, at = segments - at, segments + next(gaps)
+                break
+            at += next(gaps) - 1  # the first sending of a gap is the lost segment's own
+        self._until_loss = at - segments
+        self.lost = len(losses)
 
         # Every segment acknowledged in slow start lets two more go, until a loss is noticed.
         grown = min(losses[0] - 1 if losses else segments, max(self._threshold - self._size, 0))
-        opening = min(self._room + 2 * grown, segments - skipped)
-        stall = self._slow_start(opening, rate)[0]
-        path = self.round_trip, self._loss, rate
-        seconds, self.tail, size = _sawtooth(*path, self._size + grown, opening, segments - skipped, losses)
+        self._opening = opening = min(self._room + 2 * grown, segments - skipped)
+        seconds, self._waiting, size = _sawtooth(
+            self.round_trip, self._loss, rate, self._size + grown, opening, segments - skipped, losses
+        )
         if skipped:
-            seconds, self.tail = seconds + skipped * _mean_seconds(*path), 0.0
+            self.lost += round(skipped * self._loss / (1 - self._loss))
+            seconds += skipped * _mean_seconds(self.round_trip, self._loss, rate)
+        if losses or opening < segments:
+            self._after = size
         busy = seconds + (opening + self.lost) / rate
-        self.least, self._opening = stall + busy, opening
-        self._after = size if losses or opening < segments else None
+        self._least = busy + self._slow_start(opening, rate)[0]
         return (segments + self.lost) / rate / busy
 
     def duration(self, busy: float, segments: int) -> float:
         """Seconds until the last segment leaves, if the links take `busy` seconds over the transfer."""
-        stall = self._slow_start(self._opening, (segments + self.lost) / busy)[0]
-        return max(busy + stall, self.least) + self.tail
+        return self._finish(busy, segments)[0]
 
     def close(self, start: float, busy: float, segments: int) -> float:
         """The transfer's `duration`. The window moves on to where the transfer leaves it."""
-        stall, rounds, self._size, self._room = self._slow_start(self._opening, (segments + self.lost) / busy)
-        self._round_ends = start + self._wait + rounds * self.round_trip
-        if not self.least:
-            return busy + stall
-        seconds = max(busy + stall, self.least) + self.tail
+        seconds, rounds, self._size, self._room = self._finish(busy, segments)
         if self._after:
-            self._size = self._threshold = self._after
+            self._size, self._threshold = self._after, 0.75 * self._after  # as RFC 2861 keeps it
             self._room, self._round_ends = 0.0, start + seconds + self.round_trip
+        else:
+            self._round_ends = start + self._wait + rounds * self.round_trip
         return seconds
 
+    def _finish(self, busy: float, segments: int) -> tuple[float, int, float, float]:
+        stall, rounds, size, room = self._slow_start(self._opening, (segments + self.lost) / busy)
+        seconds = busy + stall if busy + stall > self._least else self._least
+        return seconds + self._waiting, rounds, size, room
+
     def _slow_start(self, segments: float, rate: float) -> tuple[float, int, float, float]:
-        """Seconds spent waiting for acknowledgements, the rounds added, the last window and the room in it."""
+        """Seconds of waiting for acknowledgements, the rounds added, the last window and its room."""
         round_trip, size, allowed, at = self.round_trip, self._size, self._room, self._wait
         stall, rounds = 0.0, 0
         while allowed < segments:
@@ -113,41 +124,61 @@ class Window:
         return stall, rounds, size, allowed - segments
 
 
+def _usable_share(round_trip: float, rate: float, segments: int) -> float:
+    """A short queue drops a segment when it fills, and the link runs dry while the window climbs back."""
+    full = rate * round_trip
+    overshoot = 2 * (2 * full + rate * PATIENCE)  # sent by the time slow start hears of the first drop
+    if segments <= overshoot or not round_trip:
+        return 1.0
+    peak = full + rate * QUEUE + RENO_GROWTH * (1 + PATIENCE / round_trip)
+    trough = BACK_OFF * peak
+    if trough >= full:
+        return 1.0
+    return 1 / (1 + (full - trough) ** 2 / (peak * peak - trough * trough) * (1 - overshoot / segments))
+
+
 def _sawtooth(
-    round_trip: float, loss: float, rate: float, size: float, sent: float, total: int, losses: Iterable[int]
+    round_trip: float, loss: float, rate: float, size: float, sent: float, total: int, losses: list[int]
 ) -> tuple[float, float, float]:
-    """Seconds to go from `sent` segments to `total`, seconds more to mend a late loss, and the last window."""
+    """From `sent` segments to `total`: seconds of sending and of waiting to resend, and the last window."""
     growth = _growth(round_trip, loss)
+    round_trip += 2 / rate  # an acknowledgement waits for two whole segments
     full, timeout = rate * round_trip, round_trip + MIN_TIMEOUT
-    ceiling = max(full + rate * QUEUE, FIRST_WINDOW)
-    seconds = tail = 0.0
-    mended, previous = 0.0, -1
-    for at in (*losses, None):
-        if at is None or at > mended:
-            # A loss is noticed one window later.
-            until = total if at is None else min(at + size, total)
+    ceiling = full if full > FIRST_WINDOW else FIRST_WINDOW
+    seconds = waiting = tail = noticed = 0.0
+    previous, next_timeout, before = 0.0, timeout, size
+    for at in (*losses, inf):
+        if at > noticed:  # else one back-off answers both losses
+            until = at + size if at + size < total else total  # a loss is noticed one window later
+            if noticed:  # the window stands still for the round trip of recovery
+                flat = size if size < until - sent else until - sent
+                seconds += flat * round_trip / (size if size < full else full)
+                sent += flat
             if until > sent:
                 grown = sqrt(size * size + 2 * growth * (until - sent))
                 if grown <= full:
                     seconds += (grown - size) / growth * round_trip
                 else:
-                    below = (full - size) / growth if size < full else 0.0
-                    seconds += below * round_trip + (until - sent - below * (size + full) / 2) / rate
+                    rounds = (full - size) / growth if size < full else 0.0
+                    seconds += rounds * round_trip + (until - sent - rounds * (size + full) / 2) / rate
                 size, sent = grown, until
             if size > ceiling:
                 size = ceiling
-            if at is None:
+            if at == inf:
                 break
-            before, mended = size, sent
-            size = max(size * BACK_OFF, 2.0)
-        if total - at < DUPLICATE_ACKS:
-            tail = timeout
-        elif at == previous + 1 or before <= DUPLICATE_ACKS:  # twice running is as likely as a lost resend
-            seconds += timeout
-        elif mended == total:
-            tail = max(0.0, round_trip - (total - at) * max(round_trip / before, 1 / rate))
+            before, noticed = size, sent
+            size = size * BACK_OFF // 1 if size > 3 else 2.0
+        if at == previous or before <= DUPLICATE_ACKS or total - at < DUPLICATE_ACKS:
+            this_timeout = next_timeout if at == previous else timeout
+            waiting += round_trip + this_timeout  # the timer starts again at the last acknowledgement
+            next_timeout = min(2 * this_timeout, MAX_TIMEOUT)
+            size, tail = max(size * BACK_OFF, 2.0), 0.0
+        else:
+            next_timeout = timeout
+            if noticed == total:  # the resend may be the last segment to leave
+                tail = max(0.0, round_trip - (total - at) * round_trip / min(before, full))
         previous = at
-    return seconds, tail, size
+    return seconds, waiting + tail, size
 
 
 @lru_cache(maxsize=4096)
@@ -160,9 +191,9 @@ def _growth(round_trip: float, loss: float) -> float:
 @lru_cache(maxsize=4096)
 def _mean_seconds(round_trip: float, loss: float, rate: float) -> float:
     """A segment's time in the long run, over gaps that cover their distribution evenly."""
-    losses, at = [], 0
-    for draw in range(1, 378):
-        at += 1 + int(log(1 - (draw * 0.6180339887498949) % 1) / log1p(-loss))
-        losses.append(at)
+    shares = [(rank + 0.5) / 400 for rank in range(400)]
+    stream(0, "gaps").shuffle(shares)
+    losses = list(accumulate((int(log1p(-share) / log1p(-loss)) for share in shares), initial=1))
     size = min(sqrt(3 * _growth(round_trip, loss) / loss), max(rate * round_trip, FIRST_WINDOW))
-    return _sawtooth(round_trip, loss, rate, size, 0, at, losses)[0] / at
+    sending, waiting, _ = _sawtooth(round_trip, loss, rate, size, 0, losses[-1] + DUPLICATE_ACKS, losses)
+    return (sending + waiting) / (losses[-1] + DUPLICATE_ACKS)

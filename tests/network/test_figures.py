@@ -1,0 +1,127 @@
+"""Presets, distributions and the order in which settings win."""
+
+from collections import Counter
+from statistics import median
+
+import pytest
+from pydantic import ValidationError
+from pytest import approx
+
+from firma_net.network.settings import ComputeSettings, NetworkSettings
+
+MIXED = {"preset": {"lte": "70%", "3G": "30%"}}
+
+
+def names(clients):
+    return [*map(str, range(clients)), "server"]
+
+
+def figures(section, key, clients=3, seed=0):
+    settings = NetworkSettings.model_validate(section)
+    return [settings.node_figure(key, node, name, seed) for node, name in enumerate(names(clients))]
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "expected"),
+    [
+        ({}, "uplink", [20e6, 20e6, 20e6, 100e6]),
+        ({}, "latency", [0.02] * 4),
+        ("LTE", "uplink", [10e6, 10e6, 10e6, 100e6]),
+        ("lte", "latency", [0.035] * 4),
+        ({"preset": "lte", "uplink": "1 MB/s"}, "uplink", [8e6, 8e6, 8e6, 100e6]),
+        ({"uplink": "3g", "server": "lan"}, "uplink", [1e6, 1e6, 1e6, 1e9]),
+        ({"uplink": "3g"}, "latency", [0.02] * 4),
+        ({"loss": "1%", "nodes": {1: "lan"}, "server": {"loss": "2%"}}, "loss", [0.01, 0, 0.01, 0.02]),
+        (
+            {"nodes": {0: {"preset": "3g", "uplink": "2 Mbit/s"}, "Server": "lan"}},
+            "uplink",
+            [2e6, 2e7, 2e7, 1e9],
+        ),
+        ({"latency": {"choice": ["1 s"]}}, "latency", [1, 1, 1, 0]),
+    ],
+)
+def test_the_nearest_setting_wins(section, key, expected):
+    assert figures(section, key) == expected
+
+
+@pytest.mark.parametrize(
+    ("distribution", "middle"),
+    [
+        ({"uniform": ["1 Mbit/s", "99 Mbit/s"]}, 50e6),
+        ({"log-uniform": ["1 Mbit/s", "100 Mbit/s"]}, 10e6),
+        ({"lognormal": ["8 Mbit/s", 0.5]}, 8e6),
+        ({"choice": ["1 Mbit/s", "2 Mbit/s", "9 Mbit/s"]}, 2e6),
+    ],
+)
+def test_a_draw_depends_only_on_seed_node_and_key(distribution, middle):
+    many = figures({"uplink": distribution}, "uplink", 2000)
+    assert median(many) == approx(middle, rel=0.1)
+    assert figures({"uplink": distribution, "downlink": distribution}, "uplink", 20)[:20] == many[:20]
+    assert figures({"downlink": distribution}, "downlink", 20)[:20] != many[:20]
+    assert figures({"uplink": distribution}, "uplink", 20, seed=1)[:20] != many[:20]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mixed_fleet_keeps_its_shares_and_whole_presets(seed):
+    pairs = list(zip(figures(MIXED, "uplink", 100, seed), figures(MIXED, "latency", 100, seed), strict=True))
+    assert Counter(pairs[:-1]) == approx({(10e6, 0.035): 70, (1e6, 0.075): 30}, abs=2)
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        {},
+        "satellite",
+        MIXED | {"loss": {"log_normal": ["1%", 1]}, "server": "fibre", "nodes": {2: {"uplink": "lan"}}},
+        {
+            "uplink": {"trace": __file__},
+            "links": [{"between": [0, "server"], "jitter": {"uniform": [0, "1 s"]}}],
+        },
+        {"latency_matrix": {"file": __file__, "times": "One-Way"}, "server": {"region": "a"}},
+    ],
+)
+def test_the_filled_in_dump_reads_back_equal(section):
+    settings = NetworkSettings.model_validate(section)
+    assert NetworkSettings.model_validate(settings.model_dump(mode="json")) == settings
+
+
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        ({}, [10e9] * 3),
+        ("laptop", [100e9] * 3),
+        ({"speed": "gpu", "nodes": {0: "phone", 1: "2 GFLOP/s"}}, [10e9, 2e9, 10e12]),
+        ({"preset": {"iot": 1}, "nodes": {1: {"speed": {"choice": ["3 GFLOP/s"]}}}}, [1e9, 3e9, 1e9]),
+    ],
+)
+def test_speeds(section, expected):
+    settings = ComputeSettings.model_validate(section)
+    assert settings.speeds(names(2), 0) == expected
+    assert ComputeSettings.model_validate(settings.model_dump(mode="json")) == settings
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"loss": "100%"}, "use `cuts`"),
+        ({"uplink": "0 Mbit/s"}, "at least 1 bit/s"),
+        ({"uplink": "20"}, "unit is missing"),
+        ({"uplink": "satelite"}, "did you mean 'satellite'"),
+        ({"uplink": {"unifrom": [1, 2]}}, "did you mean 'uniform'"),
+        ({"uplink": {"trace": "nowhere"}}, "no uplink trace at"),
+        ({"latency": {"trace": __file__}}, "unknown key 'trace'"),
+        ({"latency": {"uniform": ["2 s", "1 s"]}}, "lower first"),
+        ({"latency": {"log_uniform": [0, "1 s"]}}, "above zero"),
+        ({"latency": {"log_normal": ["1 s", "1 s"]}}, "sigma"),
+        ({"preset": {"lte": "50%", "3g": "30%"}}, "add up to 80%"),
+        ({"links": [{"between": [1, 1]}]}, "two different nodes"),
+        ({"links": [{"between": [0, 1]}, {"between": [1, 0]}]}, "twice"),
+        ({"nodes": {7: "lan"}}, "no node '7'"),
+        ({"nodes": {0: {"region": "eu"}}}, "needs a `latency_matrix`"),
+        ({"failure_timeout": 0}, "greater than 0"),
+    ],
+)
+def test_one_mistake_gives_one_message(section, message):
+    with pytest.raises(ValidationError, match=message) as caught:
+        NetworkSettings.model_validate(section, context={"nodes": names(3)})
+    assert caught.value.error_count() == 1
