@@ -5,14 +5,30 @@ that a node may have. Without a context, paths count from the working directory 
 """
 
 import difflib
-import runpy
+import re
+import sys
+import types
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ModelWrapValidatorHandler,
+    PlainSerializer,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    ValidationInfo,
+    WrapSerializer,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, users_traceback
+from firma_net.streams import derive_seed
 
 SERVER = "server"
 
@@ -21,6 +37,23 @@ class Settings(BaseModel):
     """A frozen section that refuses unknown keys. A field's description is its line in the reference."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _suggest_keys(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return validate(given)
+        except ValidationError as error:
+            problems = []
+            for problem in error.errors():
+                text, kind = problem["msg"], problem["type"]
+                if kind in ("extra_forbidden", "invalid_key") and len(problem["loc"]) == 1:
+                    text = f"unknown key; {nearest(str(problem['loc'][0]), cls.model_fields)}"
+                elif kind == "model_type" and not problem["loc"]:
+                    text = f"expected a mapping with some of the keys {', '.join(cls.model_fields)}"
+                reworded = PydanticCustomError(kind, "{text}", {"text": text})
+                problems.append(InitErrorDetails(type=reworded, loc=problem["loc"], input=problem["input"]))
+            raise ValidationError.from_exception_data(cls.__name__, problems) from None
 
 
 def nearest(word: str, valid: Collection[str]) -> str:
@@ -73,7 +106,16 @@ def resolve_function(value: str, info: ValidationInfo) -> str:
 def load_function(reference: str) -> Callable[..., Any]:
     """Run the file of a resolved `file.py:function`, and return the function."""
     file, _, function = reference.rpartition(":")
-    defined = runpy.run_path(file)
+    # Not imported, since a file that has changed must run again. Its neighbours can be, as a script's are.
+    module = types.ModuleType(f"firma_net_user_{derive_seed(0, file):x}")
+    module.__file__, sys.modules[module.__name__] = file, module
+    if (folder := str(Path(file).parent)) not in sys.path:
+        sys.path.append(folder)
+    defined = vars(module)
+    try:
+        exec(compile(Path(file).read_bytes(), file, "exec"), defined)
+    except Exception as error:
+        raise InputError(f"{file} failed as it was run:\n{users_traceback(error)}") from error
     if not callable(defined.get(function)):
         names = [name for name, value in defined.items() if callable(value)]
         raise InputError(f"{file} defines no function '{function}'; {nearest(function, names)}")
@@ -81,7 +123,35 @@ def load_function(reference: str) -> Callable[..., Any]:
     return found
 
 
+def _no_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _text(value: object) -> object:
+    text = str(value) if type(value) in (int, float) else value
+    if isinstance(text, str) and (len(text) > 200 or re.search(r"[\x00-\x1f\x7f-\x9f]", text)):
+        raise ValueError("expected one line of at most 200 characters")
+    return text
+
+
+def word_for_none(word: str) -> tuple[object, ...]:
+    """Annotations by which an optional field is read and written as `word`, such as off, when it is None."""
+
+    def read(value: object) -> object:
+        return None if _lower(value) == word or (value is False and word == "off") else value
+
+    def write(value: object, write_value: SerializerFunctionWrapHandler) -> Any:
+        return word if value is None else write_value(value)
+
+    return BeforeValidator(read, json_schema_input_type=str | float | bool | None), WrapSerializer(write)
+
+
 Caseless = BeforeValidator(_lower)
+Count = Annotated[int, BeforeValidator(_no_truth_value)]
+Number = Annotated[float, BeforeValidator(_no_truth_value)]
+Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float)]
 UserPath = Annotated[Path, AfterValidator(resolve_path)]
 UserFile = Annotated[UserPath, AfterValidator(_existing_file)]
 NodeName = Annotated[

@@ -1,0 +1,1 @@
+"""Messages, their frames and their codecs. Nothing here does I/O."""

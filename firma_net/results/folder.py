@@ -1,0 +1,164 @@
+"""The run folder: written whole or not at all, never over another, and read back."""
+
+import contextlib
+import csv
+import json
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import TypeAdapter
+
+from firma_net.errors import InputError, RunError
+from firma_net.results.logs import Logs, defuse, rearm
+from firma_net.results.records import NodeRecord, Round, Run
+
+if TYPE_CHECKING:
+    import pandas
+
+FORMAT = 1
+Clock = Literal["simulated", "real"]
+_TABLES = {"rounds": ("history", Round), "clients": ("nodes", NodeRecord)}
+
+
+@dataclass(frozen=True)
+class Results:
+    """The runs of one scenario or sweep."""
+
+    runs: tuple[Run, ...]
+    folder: Path | None = None
+    interrupted: bool = False
+    clock: Clock = "simulated"
+
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds and `--json` prints."""
+        partial = self.interrupted or any(run.stopped for run in self.runs)
+        runs = [run.summary() for run in self.runs]
+        return {
+            "format": FORMAT,
+            "partial": partial,
+            "interrupted": self.interrupted,
+            "clock": self.clock,
+            "runs": runs,
+        }
+
+    def to_pandas(self, table: Literal["runs", "rounds", "clients"] = "runs") -> "pandas.DataFrame":
+        """A tidy table with a row for each run, round or node, and a column for each varied key."""
+        import pandas
+
+        return pandas.DataFrame(list(self._rows(table)))
+
+    def _rows(self, table: str) -> Iterator[dict[str, Any]]:
+        if table not in ("runs", *_TABLES):
+            raise InputError(f"there is no table '{table}'; valid: runs, {', '.join(_TABLES)}")
+        for number, run in enumerate(self.runs):
+            key = {"run": number, "label": run.label, "protocol": run.protocol, "seed": run.seed}
+            if table == "runs":
+                rows = [{k: v for k, v in run.summary().items() if not isinstance(v, list | dict)}]
+            else:
+                rows = [asdict(record) for record in getattr(run, _TABLES[table][0])]
+            yield from (key | run.varied | row for row in rows)
+
+    def write(self, folder: Path) -> None:
+        """Write `summary.json`, `rounds.csv` and `clients.csv` into `folder`."""
+        varied = list(dict.fromkeys(key for run in self.runs for key in run.varied))
+        for table, (_, record) in _TABLES.items():
+            columns = ["run", "label", "protocol", "seed", *varied, *(f.name for f in fields(record))]
+            with (folder / f"{table}.csv").open("w", newline="", encoding="utf-8") as file:
+                writer = csv.DictWriter(file, list(dict.fromkeys(columns)), lineterminator="\n")
+                writer.writeheader()
+                for row in self._rows(table):
+                    writer.writerow({k: defuse(v) if isinstance(v, str) else v for k, v in row.items()})
+        (folder / "summary.json").write_text(json.dumps(self.summary(), indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """Read a stored run or sweep."""
+        folder = Path(folder)
+        try:
+            summary = json.loads((folder / "summary.json").read_text(encoding="utf-8-sig"))
+            if summary["format"] != FORMAT:
+                raise InputError(f"{folder} has format {summary['format']}; this firma-net reads {FORMAT}")
+            tables = {part: _read_table(folder / f"{table}.csv") for table, (part, _) in _TABLES.items()}
+            entries = [
+                entry | {part: rows[number] for part, rows in tables.items()}
+                for number, entry in enumerate(summary["runs"])
+            ]
+            runs = TypeAdapter(tuple[Run, ...]).validate_python(entries)
+            if any(not r.nodes or len(r.history) != e["rounds"] for r, e in zip(runs, entries, strict=True)):
+                raise ValueError("its tables lack rows that summary.json counts")
+            return cls(runs, folder, summary["interrupted"], summary["clock"])
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            raise InputError(f"{folder} is not a run folder as firma-net wrote it: {cause}") from None
+
+
+def _read_table(path: Path) -> Mapping[int, Sequence[dict[str, Any]]]:
+    rows = defaultdict(list)
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        for row in csv.DictReader(file):
+            rows[int(row["run"])].append({k: rearm(v) if v or k == "phase" else None for k, v in row.items()})
+    return rows
+
+
+def check_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is already in use; name a new or empty folder, so that nothing is lost")
+
+
+class StagedFolder:
+    """A hidden folder beside `folder`, which takes its place when the `with` block ends without an error.
+
+    Afterwards `folder` says where it went: if another run took the name meanwhile, a number is added.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._target = folder.resolve()
+        self.path = self._target.with_name(f".{self._target.name}.{uuid.uuid4().hex[:8]}.unfinished")
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True)
+        except OSError as error:
+            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self._publish()
+            return
+        shutil.rmtree(self.path, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise RunError(f"{self.folder} was not written: {error}") from error
+
+    def _publish(self) -> None:
+        target, number = self._target, 1
+        while True:
+            try:
+                with contextlib.suppress(FileNotFoundError):
+                    target.rmdir()
+                self.path.rename(target)  # fails if the name holds anything
+            except OSError as error:
+                if not target.exists():
+                    raise RunError(
+                        f"the results are in {self.path}, which could not be renamed: {error}"
+                    ) from error
+                number += 1
+                target = self.folder = self._target.with_name(f"{self._target.name}-{number}")
+            else:
+                return
+
+    @contextlib.contextmanager
+    def logs(self) -> Iterator[Logs]:
+        with (
+            (self.path / "messages.csv").open("w", newline="", encoding="utf-8") as messages,
+            (self.path / "compute.csv").open("w", newline="", encoding="utf-8") as compute,
+        ):
+            yield Logs(messages, compute)

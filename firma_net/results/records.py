@@ -1,0 +1,150 @@
+"""The record of one protocol's run. Accuracies are fractions, and None where nothing was trained."""
+
+from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean
+from typing import Any, Literal, Self
+
+from firma_net.results.metrics import unsteadiness
+
+Topology = Literal["ring", "star", "graph", "none"]
+WARM_UP = "warm-up"
+
+
+@dataclass(frozen=True)
+class Round:
+    """Where a run stood at the end of a round. Messages and bytes are those of all rounds so far."""
+
+    round: int  # from 1
+    phase: str
+    simulated_seconds: float
+    messages: int
+    message_bytes: int
+    wire_bytes: int
+    participants: int  # the clients that ended this round, or whose update the server used
+    accuracy: float | None = None
+    worst_accuracy: float | None = None
+    gini: float | None = None
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    """One client, or the server. The four times add up to the run's; bytes are those on the wire."""
+
+    node: str
+    train_samples: int
+    test_samples: int
+    compute_seconds: float
+    transfer_seconds: float
+    waiting_seconds: float
+    offline_seconds: float
+    sent_bytes: int
+    received_bytes: int
+    rounds_trained: int
+    accuracy: float | None = None
+    pooled_accuracy: float | None = None
+
+
+@dataclass(frozen=True)
+class Outage:
+    """A node that was offline, or a cut in the network. `end` is None if it outlasted the run."""
+
+    what: str  # the node's name, or the cut's description
+    kind: Literal["offline", "cut"]
+    start: float
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """A training that left non-finite weights, and was undone."""
+
+    client: str
+    round: int
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    protocol: str
+    topology: Topology
+    seed: int
+    planned_rounds: int
+    target_accuracy: float
+    server_uplink: float | None  # bit/s; None on a real network
+    server_downlink: float | None
+    simulated_seconds: float
+    messages: int
+    message_bytes: int
+    wire_bytes: int
+    history: tuple[Round, ...]
+    nodes: tuple[NodeRecord, ...]  # the clients, and then the server if there is one
+    outages: tuple[Outage, ...] = ()
+    divergences: tuple[Divergence, ...] = ()
+    stopped: str | None = None  # why it ended before its last round
+    varied: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def clients(self) -> tuple[NodeRecord, ...]:
+        return self.nodes[:-1] if self.topology == "star" else self.nodes
+
+    @property
+    def target_round(self) -> Round | None:
+        """The first round whose accuracy reached the target."""
+        # A mean of fractions that is the target on paper can fall short of it in the last bit.
+        floor = self.target_accuracy - 1e-12
+        return next((r for r in self.history if r.accuracy is not None and r.accuracy >= floor), None)
+
+    def summary(self) -> dict[str, Any]:
+        """This run's entry in `summary.json`."""
+        last = self.history[-1] if self.history else None
+        target = self.target_round
+        busiest = max(self.nodes, key=lambda node: node.sent_bytes + node.received_bytes)
+        pooled = [client.pooled_accuracy for client in self.clients if client.pooled_accuracy is not None]
+        return {
+            "label": self.label,
+            "protocol": self.protocol,
+            "topology": self.topology,
+            "seed": self.seed,
+            "varied": self.varied,
+            "rounds": len(self.history),
+            "planned_rounds": self.planned_rounds,
+            "partial": self.stopped is not None,
+            "stopped": self.stopped,
+            **{name: getattr(last, name, None) for name in _ROUND_SCORES},
+            "unsteadiness": unsteadiness([r.accuracy for r in self.history if r.accuracy is not None]),
+            "pooled_accuracy": fmean(pooled) if pooled else None,
+            "simulated_seconds": self.simulated_seconds,
+            **{name: fmean(getattr(client, name) for client in self.clients) for name in _TIMES},
+            "messages": self.messages,
+            "message_bytes": self.message_bytes,
+            "wire_bytes": self.wire_bytes,
+            "busiest_node": busiest.node if self.wire_bytes else None,
+            "busiest_node_bytes": busiest.sent_bytes + busiest.received_bytes,
+            "server_uplink": self.server_uplink,
+            "server_downlink": self.server_downlink,
+            "target_accuracy": self.target_accuracy,
+            "round_to_target": target and target.round,
+            "target_in_warm_up": target and target.phase == WARM_UP,
+            "seconds_to_target": target and target.simulated_seconds,
+            "bytes_to_target": target and target.message_bytes,
+            "wire_bytes_to_target": target and target.wire_bytes,
+            "outages": [asdict(outage) for outage in self.outages],
+            "divergences": [asdict(divergence) for divergence in self.divergences],
+        }
+
+    def with_scores_of(self, trained: "Run") -> Self:
+        """This estimate's times and bytes, beside the accuracies of the same training on another network."""
+        history = _take(_ROUND_SCORES, self.history, trained.history)
+        nodes = _take(("accuracy", "pooled_accuracy"), self.nodes, trained.nodes)
+        return replace(self, history=history, nodes=nodes, divergences=trained.divergences)
+
+
+_ROUND_SCORES = ("accuracy", "worst_accuracy", "gini")
+_TIMES = ("compute_seconds", "transfer_seconds", "waiting_seconds", "offline_seconds")
+
+
+def _take(names: tuple[str, ...], records: tuple[Any, ...], donors: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        replace(record, **{name: getattr(donor, name) for name in names})
+        for record, donor in zip(records, donors, strict=True)
+    )

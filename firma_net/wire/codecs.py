@@ -1,0 +1,130 @@
+"""Lossy ways to write a float32 vector. Each one's size follows from the vector's length alone."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_serializer, model_validator
+
+from firma_net.settings import Caseless, Settings
+from firma_net.units import FRACTION, Fraction
+
+Vector = NDArray[np.float32]
+Parts = dict[str, NDArray[Any]]
+Layout = dict[str, tuple[int, str]]  # each part's length and dtype
+BLOCK = 256
+
+
+class Codec(Protocol):
+    @property
+    def operations(self) -> float:
+        """What encoding and decoding one value costs in simulated compute."""
+
+    def layout(self, size: int) -> Layout: ...
+
+    def encode(self, vector: Vector) -> Parts: ...
+
+    def decode(self, parts: Parts, size: int) -> Vector: ...
+
+
+class Half:
+    operations = 6.0
+
+    def layout(self, size: int) -> Layout:
+        return {"values": (size, "<f2")}
+
+    def encode(self, vector: Vector) -> Parts:
+        largest = float(np.finfo(np.float16).max)
+        return {"values": vector.clip(-largest, largest).astype(np.float16)}
+
+    def decode(self, parts: Parts, size: int) -> Vector:
+        return parts["values"].astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Quantiser:
+    """Evenly spaced levels around zero, scaled to the largest magnitude in each block of 256 values."""
+
+    bits: int
+    operations = 12.0
+
+    @property
+    def _top(self) -> int:
+        return (1 << self.bits - 1) - 1
+
+    def layout(self, size: int) -> Layout:
+        return {"scales": (math.ceil(size / BLOCK), "<f4"), "codes": (math.ceil(size * self.bits / 8), "|u1")}
+
+    def encode(self, vector: Vector) -> Parts:
+        blocks = np.pad(vector, (0, -len(vector) % BLOCK)).reshape(-1, BLOCK)
+        scales = np.abs(blocks).max(axis=1) / self._top
+        blocks /= np.maximum(scales, np.finfo(np.float32).tiny)[:, None]
+        blocks += self._top + 0.5  # so that the cast below rounds to the nearest level
+        length = self.layout(len(vector))["codes"][0]
+        lanes = blocks.astype(np.uint8).ravel()[: length * 8 // self.bits].reshape(8 // self.bits, length)
+        codes = lanes[0].copy()
+        for number, lane in enumerate(lanes[1:], start=1):
+            codes |= lane << number * self.bits
+        return {"scales": scales, "codes": codes}
+
+    def decode(self, parts: Parts, size: int) -> Vector:
+        codes, scales = parts["codes"], parts["scales"]
+        values = np.zeros(len(scales) * BLOCK, np.float32)
+        for number in range(8 // self.bits):
+            values[number * len(codes) :][: len(codes)] = codes >> number * self.bits & (1 << self.bits) - 1
+        values -= self._top
+        values.reshape(-1, BLOCK)[:] *= scales[:, None]
+        return values[:size]
+
+
+@dataclass(frozen=True)
+class TopK:
+    """The values of the largest magnitude, and their places."""
+
+    keep: float
+    operations = 16.0
+
+    def layout(self, size: int) -> Layout:
+        count = math.ceil(round(size * self.keep, 6))
+        return {"places": (count, "<u4" if size <= 2**32 else "<u8"), "values": (count, "<f4")}
+
+    def encode(self, vector: Vector) -> Parts:
+        count, dtype = self.layout(len(vector))["places"]
+        places = np.argpartition(np.abs(vector), -count)[-count:] if count else np.zeros(0, dtype)
+        return {"places": places.astype(dtype), "values": vector[places]}
+
+    def decode(self, parts: Parts, size: int) -> Vector:
+        values = np.zeros(size, np.float32)
+        values[parts["places"]] = parts["values"]
+        return values
+
+
+class CodecSettings(Settings):
+    """Written as its kind alone, or as `{kind: top-k, keep: 1%}`."""
+
+    kind: Annotated[Literal["float32", "float16", "int8", "int4", "top-k"], Caseless] = Field(
+        "float32", description="How weights are written on the wire."
+    )
+    keep: Fraction = Field(0.1, gt=0, description="For top-k: the share of the values that is sent.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_kind(cls, value: object) -> object:
+        return {"kind": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _keep_is_for_top_k(self) -> Self:
+        if "keep" in self.model_fields_set and self.kind != "top-k":
+            raise ValueError(f"`keep` is for top-k, and does nothing for {self.kind}")
+        return self
+
+    @model_serializer
+    def _write(self) -> str | dict[str, str]:
+        return {"kind": self.kind, "keep": FRACTION.write(self.keep)} if self.kind == "top-k" else self.kind
+
+    def build(self) -> Codec | None:
+        """None for float32, which needs no codec."""
+        codecs: dict[str, Codec] = {"float16": Half(), "int8": Quantiser(8), "int4": Quantiser(4)}
+        return TopK(self.keep) if self.kind == "top-k" else codecs.get(self.kind)

@@ -1,0 +1,116 @@
+"""A message as msgpack bytes, and back.
+
+    frame  = [body, [stamp, kind, standing, {name: field}]]
+    body   = bin32: the arrays' raw little-endian buffers, back to back, each padded to 8 bytes
+    stamp  = bin: round (uint32), step (uint32), asks (bool)
+    field  = float64 | bin | [dtype, shape] for the next array in the body
+
+Invariants:
+- A frame is one msgpack value, which any msgpack library reads.
+- Its size follows from shapes alone: numbers have a fixed width. Whole numbers come back as floats.
+- The body starts at byte 8, so that arrays are read in place, aligned and without a copy.
+- `unpack` takes any bytes, and either returns a message or raises FrameError.
+"""
+
+import math
+import struct
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from firma_net.errors import RunError
+from firma_net.wire.blank import Blank
+from firma_net.wire.message import Fields, Message
+
+MAX_FRAME_BYTES = 2**32 - 1
+_OPENING = b"\xdc\x00\x02\xc6"  # an array of two, and then a bin32
+_PREFIX = struct.Struct(">4sI")
+_STAMP = struct.Struct("<II?")
+_DTYPE_NAMES = {
+    np.dtype(name): name for name in ("<f2", "<f4", "<f8", "<i2", "<i4", "<i8", "<u2", "<u4", "<u8")
+}
+_DTYPE_NAMES |= {np.dtype(name): name for name in ("|b1", "|i1", "|u1")}
+_DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
+_MAX_ITEMS = 1024
+
+
+class FrameError(ValueError):
+    """These bytes are no frame of ours."""
+
+
+def _lay_out(message: Message) -> tuple[bytes, list[Any], int]:
+    """The header, the arrays, and the length of the body that holds them."""
+    described: dict[str, object] = {}
+    arrays, length = [], 0
+    for name, value in message.fields.items():
+        if isinstance(value, np.ndarray | Blank) and value.shape and value.dtype in _DTYPE_NAMES:
+            described[name] = _DTYPE_NAMES[value.dtype], value.shape
+            arrays.append(value)
+            length += _padded(value.size * value.dtype.itemsize)
+        elif isinstance(value, bytes):
+            described[name] = value
+        elif isinstance(value, float | int | np.number | np.bool_):
+            described[name] = float(value)
+        elif isinstance(value, Blank):
+            described[name] = 0.0
+        else:
+            raise TypeError(
+                f"'{name}' is a {type(value).__name__}; send numbers, bytes or numeric numpy arrays"
+            )
+    stamp = _STAMP.pack(message.round, message.step, message.asks)
+    return msgpack.packb((stamp, message.kind, message.standing, described)), arrays, length
+
+
+def _padded(length: int) -> int:
+    return length + -length % 8
+
+
+def pack(message: Message) -> bytes:
+    header, arrays, length = _lay_out(message)
+    if _PREFIX.size + length + len(header) > MAX_FRAME_BYTES:
+        raise RunError("a message is over the limit of 4 GiB; `estimate` takes models of any size")
+    parts = [
+        part for array in arrays for part in (np.ascontiguousarray(array).data, bytes(-array.nbytes % 8))
+    ]
+    return b"".join((_PREFIX.pack(_OPENING, length), *parts, header))
+
+
+def measure(message: Message) -> int:
+    """`len(pack(message))`, for a message whose arrays may be blank."""
+    header, _, length = _lay_out(message)
+    return _PREFIX.size + length + len(header)
+
+
+def unpack(frame: bytes) -> Message:
+    """The message's arrays are read-only views of `frame`."""
+    try:
+        opening, length = _PREFIX.unpack_from(frame)
+        if opening != _OPENING:
+            raise ValueError("it does not open as one")
+        body, header = memoryview(frame)[_PREFIX.size :][:length], memoryview(frame)[_PREFIX.size + length :]
+        limits = {"max_array_len": _MAX_ITEMS, "max_map_len": _MAX_ITEMS}
+        stamp, kind, standing, described = msgpack.unpackb(header, **limits)
+        if (type(kind), type(standing), type(described)) != (str, bytes, dict):
+            raise ValueError("its header has a part of the wrong type")
+        round, step, asks = _STAMP.unpack(stamp)
+        return Message(kind, round, step, _read_fields(described, body), asks, standing)
+    except (ValueError, TypeError, KeyError, OverflowError, struct.error, msgpack.UnpackException) as error:
+        raise FrameError(f"not a valid frame: {error}") from None
+
+
+def _read_fields(described: dict[str, Any], body: memoryview) -> Fields:
+    fields, offset = {}, 0
+    for name, value in described.items():
+        if type(name) is not str:
+            raise ValueError("a field's name is not text")
+        if type(value) not in (float, bytes):
+            dtype_name, shape = value
+            if not shape or not all(type(extent) is int and extent >= 0 for extent in shape):
+                raise ValueError(f"'{name}' has no valid shape")
+            value = np.frombuffer(body, _DTYPES[dtype_name], math.prod(shape), offset).reshape(shape)
+            offset += _padded(value.nbytes)
+        fields[name] = value
+    if offset != len(body):
+        raise ValueError("its body is not as long as its arrays")
+    return fields
