@@ -76,10 +76,11 @@ class Trainer(Protocol):
 
     def score(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
-    ) -> Future[list[float]]:
+    ) -> Future[list[float]] | None:
         """The accuracy of one model on each client's test shard, or on all test samples if `pooled`.
 
-        With `tuning`, a copy of the model is first fitted to that client's training data.
+        With `tuning`, a copy of the model is first fitted to that client's training data. A trainer that
+        has only shapes gives None.
         """
 
     def forget(self, client: int, part: Part) -> None:

@@ -1,0 +1,1 @@
+"""The protocols, one to a file, and what they stand on: `Node`, `Ring`, `Graph` and `Star`."""

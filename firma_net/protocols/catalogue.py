@@ -1,0 +1,69 @@
+"""From a protocol's entry in a scenario to its function and its checked options."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationInfo
+
+from firma_net.errors import InputError
+from firma_net.protocols.fedavg import FedAvgOptions, FedRepOptions, FineTunedOptions, fedavg
+from firma_net.protocols.fibfl import FibflOptions, FibflPlusOptions, FibflPlusPlusOptions, fibfl
+from firma_net.protocols.lean import LeanOptions
+from firma_net.protocols.local import LocalOptions, local
+from firma_net.protocols.node import Node
+from firma_net.protocols.options import Options
+from firma_net.protocols.rdfl import RdflOptions, rdfl
+from firma_net.settings import load_function, nearest, resolve_function
+
+
+@dataclass(frozen=True)
+class Definition:
+    function: Callable[[Node, Any], Coroutine[Any, Any, None]]
+    options: type[Options]
+
+
+BUILT_IN: Mapping[str, Definition] = {
+    "local": Definition(local, LocalOptions),
+    "fedavg": Definition(fedavg, FedAvgOptions),
+    "fedavg-ft": Definition(fedavg, FineTunedOptions),
+    "fedrep": Definition(fedavg, FedRepOptions),
+    "rdfl": Definition(rdfl, RdflOptions),
+    "fibfl": Definition(fibfl, FibflOptions),
+    "fibfl+": Definition(fibfl, FibflPlusOptions),
+    "fibfl++": Definition(fibfl, FibflPlusPlusOptions),
+    "fibfl-lean": Definition(fibfl, LeanOptions),
+}
+
+
+def resolve_name(name: object, info: ValidationInfo) -> str:
+    """A built-in protocol's own spelling, or `file.py:function` with an absolute path."""
+    text = str(name).strip()
+    if text.lower() in BUILT_IN:
+        return text.lower()
+    if ":" in text or text.endswith(".py"):
+        return resolve_function(text, info)
+    raise ValueError(f"no such protocol; {nearest(text, BUILT_IN)} (or file.py:function)")
+
+
+def definition(name: str) -> Definition:
+    """The protocol of a resolved name. A user's file is run, and again whenever it has changed."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    return _users_protocol(name, Path(name.rpartition(":")[0]).read_bytes())
+
+
+@functools.lru_cache(maxsize=32)
+def _users_protocol(name: str, source: bytes) -> Definition:
+    function = load_function(name)
+    parameters = list(inspect.signature(function).parameters)
+    if not inspect.iscoroutinefunction(function) or len(parameters) != 2:
+        raise InputError(f"a protocol is written `async def {function.__name__}(node, options)`")
+    options = typing.get_type_hints(function).get(parameters[1], Options)
+    if not (isinstance(options, type) and issubclass(options, Options)):
+        raise InputError(f"`{parameters[1]}` must be annotated with a subclass of firma_net.Options")
+    return Definition(function, options)

@@ -1,0 +1,53 @@
+"""FedAvg and its two kin on a star: the server sends the model, and takes the mean of what comes back."""
+
+from pydantic import Field
+
+from firma_net.learning.trainer import Phase
+from firma_net.protocols.node import Node
+from firma_net.protocols.options import Epochs, JointOptions, LearningRate, Options, TwoPhaseOptions
+from firma_net.protocols.star import Star
+from firma_net.units import Fraction
+from firma_net.wire.message import UPDATE
+
+
+class _StarOptions(Options):
+    topology, lock_step = "star", True
+
+    fraction: Fraction = Field(1.0, gt=0, description="The share of the clients that takes part in a round.")
+
+    def planned_messages(self, clients: int, rounds: int) -> int:
+        return 2 * max(1, round(self.fraction * clients)) * rounds
+
+
+class FedAvgOptions(_StarOptions, JointOptions):
+    shares_head, keeps_momentum = True, False
+
+
+class FineTunedOptions(FedAvgOptions):
+    head_epochs: Epochs = Field(2, description="Epochs in which a copy of the head is fitted before scoring.")
+    head_learning_rate: LearningRate = Field(0.001, description="Adam's step size for that.")
+
+    @property
+    def tuning(self) -> Phase:
+        return Phase("head", self.head_epochs, "adam", self.head_learning_rate, lasting=False)
+
+
+class FedRepOptions(_StarOptions, TwoPhaseOptions):
+    pass
+
+
+async def fedavg(node: Node, options: FedAvgOptions | FedRepOptions) -> None:
+    star = Star(node)
+    if node.is_server:
+        async for _ in node.rounds():
+            replies = await star.collect(node.shared, options.fraction)
+            if samples := sum(reply["samples"] for reply in replies):
+                model = node.shared.copy()
+                for reply in replies:
+                    model += reply[UPDATE] * (reply["samples"] / samples)
+                node.shared = model
+    else:
+        async for model in star.models():
+            node.shared = model
+            outcome = await node.train(options.training)
+            await star.reply(node.shared - model, samples=0 if outcome.diverged else node.samples)

@@ -1,0 +1,144 @@
+"""The FIBFL family: θ gossiped on a ring with Fibonacci weights, and heads that never leave.
+
+FIBFL, FIBFL+ and FIBFL++ are presets of one function, so each ingredient can be switched on its own.
+"""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
+
+from firma_net.learning.trainer import Training
+from firma_net.protocols.allreduce import all_reduce
+from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Shares, blend, gated
+from firma_net.protocols.node import Node
+from firma_net.protocols.options import TwoPhaseOptions
+from firma_net.protocols.ordering import arrange
+from firma_net.protocols.ring import Ring
+from firma_net.results.records import WARM_UP
+from firma_net.settings import Caseless, Count, word_for_none
+from firma_net.units import FRACTION, Fraction
+
+_NAMED_SHARES = {"fibonacci": FIBONACCI, "uniform": UNIFORM}
+
+
+def _read_shares(value: object) -> Shares:
+    if isinstance(value, str) and value.lower() in _NAMED_SHARES:
+        return _NAMED_SHARES[value.lower()]
+    if isinstance(value, list | tuple) and len(value) == 2:
+        left, right = map(FRACTION.parse, value)
+        if math.isclose(left + right, 1):
+            return left, right
+    raise ValueError("expected fibonacci, uniform, or [left, right] adding up to 1")
+
+
+def _write_shares(shares: Shares) -> str | list[float]:
+    return next((name for name, named in _NAMED_SHARES.items() if named == shares), list(shares))
+
+
+Prior = Annotated[
+    Shares,
+    BeforeValidator(_read_shares),
+    PlainSerializer(_write_shares),
+    WithJsonSchema(
+        {"anyOf": [{"enum": list(_NAMED_SHARES)}, {"type": "array", "minItems": 2, "maxItems": 2}]}
+    ),
+    Field(description="The neighbours' prior weights: fibonacci, uniform or [left, right]."),
+]
+Retention = Annotated[
+    Fraction, Field(description="γ: the share of its own θ that a client keeps in a round.")
+]
+AnnealTo = Annotated[
+    Fraction | None, *word_for_none("off"), Field(description="Where γ ends, along a half cosine; or off.")
+]
+Gate = Annotated[
+    Fraction | None,
+    *word_for_none("off"),
+    Field(description="τ: weigh neighbours by training accuracy, counted as 0 below this; or off."),
+]
+Order = Annotated[
+    Literal["identity", "2-opt"],
+    Caseless,
+    Field(description="2-opt puts clients with unlike data side by side."),
+]
+Passes = Annotated[
+    Annotated[Count, Field(ge=1)] | None,
+    *word_for_none("auto"),
+    Field(description="K: exchanges in a round; auto is half the clients, rounded up."),
+]
+WarmUp = Annotated[
+    Annotated[Count, Field(ge=0)] | None,
+    *word_for_none("auto"),
+    Field(description="W: first rounds of joint training and an exact mean; auto is a sixth of the rounds."),
+]
+
+
+class FibflOptions(TwoPhaseOptions):
+    topology, lock_step = "ring", True
+
+    weights: Prior = FIBONACCI
+    retention: Retention = 0.5
+    anneal_to: AnnealTo = None
+    gate: Gate = None
+    order: Order = "identity"
+    passes: Passes = 1
+    warm_up: WarmUp = 0
+
+    def pass_count(self, clients: int) -> int:
+        return self.passes or math.ceil(clients / 2)
+
+    def warm_up_rounds(self, rounds: int) -> int:
+        return max(1, rounds // 6) if self.warm_up is None else min(self.warm_up, rounds)
+
+    def retention_in(self, round: int, rounds: int) -> float:
+        if self.anneal_to is None:
+            return self.retention
+        warm_up = self.warm_up_rounds(rounds)
+        progress = (round - 1 - warm_up) / max(rounds - warm_up - 1, 1)
+        return self.anneal_to + (self.retention - self.anneal_to) * (1 + math.cos(math.pi * progress)) / 2
+
+    @property
+    def warm_up_training(self) -> Training:
+        return Training((self._phase("whole", max(self.head_epochs, self.extractor_epochs)),))
+
+    def planned_messages(self, clients: int, rounds: int) -> int:
+        warm_up = self.warm_up_rounds(rounds)
+        exchanges = warm_up * 2 * (clients - 1) + (rounds - warm_up) * self.pass_count(clients)
+        return (exchanges + (self.order == "2-opt") * (clients // 2)) * clients * min(2, clients - 1)
+
+
+class FibflPlusOptions(FibflOptions):
+    gate: Gate = 0.35
+
+
+class FibflPlusPlusOptions(FibflPlusOptions):
+    retention: Retention = 0.4
+    anneal_to: AnnealTo = 0.05
+    order: Order = "2-opt"
+    passes: Passes = None
+    warm_up: WarmUp = None
+
+
+async def fibfl(node: Node, options: FibflOptions) -> None:
+    ring = Ring(node)
+    if options.order == "2-opt":
+        await arrange(ring)
+    passes, warm_up = options.pass_count(node.clients), options.warm_up_rounds(node.total_rounds)
+    gate, prior = options.gate, options.weights
+    training = replace(options.training, measure_accuracy=gate is not None)
+    async for round in node.rounds():
+        if round <= warm_up:
+            node.phase = WARM_UP
+            await node.train(options.warm_up_training)
+            if round == warm_up:
+                node.host.forget("whole")
+            node.shared = await all_reduce(ring, node.shared)
+            continue
+        outcome = await node.train(training)
+        extra = {} if gate is None else {"accuracy": outcome.accuracy}
+        retention = options.retention_in(round, node.total_rounds) ** (1 / passes)
+        for _ in range(passes):
+            left, right = await ring.exchange(node.shared, **extra)
+            shares = prior if gate is None else gated(prior, left, right, gate)
+            node.shared = blend(node.shared, left, right, retention, shares)

@@ -1,0 +1,147 @@
+"""Exchanges between equals, which go on when peers fail and need no coordinator.
+
+- Everything is an exchange, stamped (round, step). A node writes to the nearest peer on each side that is not
+  gone, and waits for all of them. It chooses again whenever there is news.
+- Whoever asks is answered, once the node has reached their step, with its latest offer, even while it trains.
+- A peer's value for a later step will do. Waits then point only at nodes that are behind, and form no cycle.
+- Only a node that was itself away catches up: it joins a later round that it hears of, with the sender's
+  weights. Any other blends what it gets and trains every round.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from firma_net.learning.trainer import Vector
+from firma_net.protocols.node import Node
+from firma_net.protocols.post import NEVER, Peer
+from firma_net.wire.message import WEIGHTS, Fields, Message
+
+Heard = list[Message | None]  # a value from each side
+# What to tell a peer, given its number and its side (None if it only asked): a kind, and fields.
+Offer = Callable[[int, int | None], tuple[str, Fields]]
+
+
+class Gossip:
+    """Each side is a sequence of places in `order`, nearest first."""
+
+    def __init__(self, node: Node, order: Sequence[int], sides: Sequence[Sequence[int]]) -> None:
+        self.node, self.order, self._sides = node, order, sides
+        self._post = node.post
+        self._post.observer = self._answer
+        self._stamp = NEVER
+        self._offer: Offer | Message
+        self._standing = b""
+        self._waiting = False
+
+    async def _exchange_weights(self, weights: Vector, extra: Fields) -> Heard:
+        node = self.node
+        if node.terms.coding_operations:
+            await self.charge_coding(weights.size * min(len(self._sides), node.clients - 1))
+        heard = await self.step(Message(WEIGHTS, node.round, node.step, {WEIGHTS: weights, **extra}))
+        return [message if message and message.kind == WEIGHTS else None for message in heard]
+
+    async def charge_coding(self, values: int) -> None:
+        if self.node.terms.coding_operations and not self._round_is_over():
+            await self.node.compute(values * self.node.terms.coding_operations)
+
+    async def step(self, offer: Offer | Message) -> Heard:
+        """One exchange: the same message for every peer, or one made for each."""
+        node = self.node
+        if self._round_is_over():
+            return [None] * len(self._sides)
+        if node.step == 0:
+            self._begin_round()
+        if isinstance(offer, Message):
+            offer.standing = self._standing
+        self._offer, self._stamp, self._waiting = offer, (node.round, node.step), True
+        node.step += 1
+        heard = await self._post.until(self._collect)
+        for peer in self._post.peers.values():
+            if peer.inbox:  # free what is of no more use
+                peer.inbox = [
+                    message for message in peer.inbox if (message.round, message.step) > self._stamp
+                ]
+        return heard
+
+    def _round_is_over(self) -> bool:
+        return self.node.catching_up or (self.node.overdue and self.node.step > 0)
+
+    def _begin_round(self) -> None:
+        """Called before each round's first exchange."""
+
+    def _collect(self) -> Heard | None:
+        post, stamp = self._post, self._stamp
+        if post.was_away and self._catch_up():
+            self._waiting = False
+            return [None] * len(self._sides)
+        heard: Heard = []
+        complete = True
+        for side, places in enumerate(self._sides):
+            value = None
+            for place in places:
+                peer = post.peers.get(self.order[place]) or post.peer(self.order[place])
+                for message in peer.inbox:
+                    if (message.round, message.step) >= stamp:
+                        value = message
+                        break
+                if not peer.gone:
+                    if peer.asked != stamp:
+                        peer.asked = stamp
+                        self._tell(peer, side)
+                    complete = complete and value is not None
+                    break
+                if value:  # what a peer delivered before it went still counts
+                    break
+            heard.append(value)
+        for peer in post.peers.values():
+            if peer.told < peer.request <= stamp:
+                self._tell(peer, None)
+        if complete or self.node.overdue:
+            self._waiting = False
+            return heard
+        return None
+
+    def _answer(self, peer: Peer) -> None:
+        # During an exchange `_collect` answers, after it has written to the peers that it waits for.
+        if not self._waiting and peer.told < peer.request <= self._stamp:
+            self._tell(peer, None)
+
+    def _tell(self, peer: Peer, side: int | None) -> None:
+        offer = self._offer
+        if side is None or not isinstance(offer, Message):
+            kind, fields = (
+                (offer.kind, offer.fields) if isinstance(offer, Message) else offer(peer.index, side)
+            )
+            offer = Message(kind, *self._stamp, fields, side is not None, self._standing)
+        self._post.send(peer, offer)
+
+    def _catch_up(self) -> bool:
+        """Join a later round if a peer has gone on without this node, as one in lock-step cannot."""
+        node, peers = self.node, self._post.peers
+        ahead = [peer.inbox[-1] for peer in peers.values() if self._has_left_us(peer.inbox)]
+        newest = max(ahead, key=lambda message: (message.round, message.step), default=None)
+        nearest = [peers.get(self.order[places[0]]) for places in self._sides if places]
+        all_over = node.round < node.total_rounds and any(peer and peer.departed for peer in nearest)
+        if newest or all_over:
+            round = newest.round if newest and not all_over else node.total_rounds + 1
+            node.catch_up(round, newest[WEIGHTS] if newest and newest.kind == WEIGHTS else None)
+        return node.catching_up
+
+    def _has_left_us(self, inbox: list[Message]) -> bool:
+        rounds = [message.round for message in inbox if (message.round, message.step) >= self._stamp]
+        return bool(rounds) and (rounds[0] > self.node.round or rounds[-1] > self.node.round + 1)
+
+
+class Graph(Gossip):
+    """Exchanges with a fixed set of neighbours. One that is gone is left out, and nobody takes its place."""
+
+    def __init__(self, node: Node, neighbours: Iterable[int]) -> None:
+        self.neighbours = sorted({int(neighbour) for neighbour in neighbours} - {node.index})
+        if strangers := [peer for peer in self.neighbours if not 0 <= peer < node.clients]:
+            raise ValueError(f"there is no client {strangers[0]}; they count from 0 to {node.clients - 1}")
+        super().__init__(node, range(node.clients), [(neighbour,) for neighbour in self.neighbours])
+
+    async def exchange(self, weights: Vector, **extra: Any) -> dict[int, Message]:
+        """Send `weights` and any `extra` numbers, bytes or arrays. Returns what each neighbour sent."""
+        heard = await self._exchange_weights(weights, extra)
+        return {peer: message for peer, message in zip(self.neighbours, heard, strict=True) if message}

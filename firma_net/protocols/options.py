@@ -1,0 +1,87 @@
+"""The options that protocols have in common."""
+
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, model_validator
+
+from firma_net.learning.trainer import Part, Phase, Training
+from firma_net.results.records import Topology
+from firma_net.settings import Caseless, Count, Number, Settings, Text
+from firma_net.units import Fraction, Seconds
+from firma_net.wire.codecs import CodecSettings
+
+MAX_EPOCHS = 10_000
+Epochs = Annotated[Count, Field(ge=1, le=MAX_EPOCHS)]
+Optimizer = Annotated[Literal["adam", "sgd"], Caseless, Field(description="The optimiser.")]
+LearningRate = Annotated[Number, Field(gt=0, description="The optimiser's step size.")]
+
+
+class Options(Settings):
+    """A protocol's entry in the scenario. Subclass it to add options, and to say what the protocol is like."""
+
+    topology: ClassVar[Topology] = "graph"
+    shares_head: ClassVar[bool] = False  # whether `node.shared` is the whole model, and not θ alone
+    # Whether, with no faults or deadline, it learns the same and sends the same sizes on every network.
+    lock_step: ClassVar[bool] = False
+
+    name: str = Field(description="A built-in protocol, or file.py:function.")
+    label: Text = Field("", description="Its name in the results; by default `name`.")
+    codec: CodecSettings = Field(CodecSettings(), description="float32, float16, int8, int4 or top-k.")
+    deadline: Annotated[Seconds, Field(gt=0)] | None = Field(
+        None, description="How long after its start a node ends a round with whatever has arrived."
+    )
+
+    @property
+    def tuning(self) -> Phase | None:
+        """What a star's client does to a copy of the model before it is scored."""
+        return None
+
+    def planned_messages(self, clients: int, rounds: int) -> int:
+        """How many messages a run without faults sends, so that an absurd one is refused at once."""
+        return 2 * clients * rounds
+
+
+class _Optimised(Options):
+    optimizer: Optimizer = "sgd"
+    learning_rate: LearningRate = 0.01
+    momentum: Fraction = Field(0.9, lt=1, description="SGD's momentum, or Adam's β₁.")
+
+    def _phase(self, part: Part, epochs: int, *, lasting: bool = True) -> Phase:
+        return Phase(part, epochs, self.optimizer, self.learning_rate, self.momentum, lasting)
+
+
+class JointOptions(_Optimised):
+    """For a protocol that trains the whole model at once, with `node.train(options.training)`."""
+
+    keeps_momentum: ClassVar[bool] = True
+
+    epochs: Epochs = Field(2, description="Epochs on the whole model, each round.")
+
+    @cached_property
+    def training(self) -> Training:
+        return Training((self._phase("whole", self.epochs, lasting=self.keeps_momentum),))
+
+
+class TwoPhaseOptions(_Optimised):
+    """For a protocol that trains the head and then the extractor. `epochs` sets both counts."""
+
+    optimizer: Optimizer = "adam"
+    head_epochs: Epochs = Field(2, description="Epochs on the head, each round. `epochs` sets both counts.")
+    extractor_epochs: Epochs = Field(2, description="Epochs on the extractor, each round.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spread_epochs(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict) or "epochs" not in entry:
+            return entry
+        if "head_epochs" in entry and "extractor_epochs" in entry:
+            raise ValueError("`epochs` does nothing beside both `head_epochs` and `extractor_epochs`")
+        rest = {key: value for key, value in entry.items() if key != "epochs"}
+        return {"head_epochs": entry["epochs"], "extractor_epochs": entry["epochs"], **rest}
+
+    @cached_property
+    def training(self) -> Training:
+        return Training(
+            (self._phase("head", self.head_epochs), self._phase("extractor", self.extractor_epochs))
+        )

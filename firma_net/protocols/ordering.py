@@ -1,0 +1,93 @@
+"""Puts clients with unlike data side by side on the ring: 2-opt on their class histograms."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from firma_net.protocols.ring import Ring
+from firma_net.wire.message import Fields, Message
+
+HISTOGRAMS = "histograms"
+TOLERANCE = 1e-9
+
+
+def _directions(class_counts: ArrayLike) -> NDArray[np.float64]:
+    counts = np.asarray(class_counts, np.float64)
+    lengths = np.linalg.norm(counts, axis=1, keepdims=True)
+    return counts / np.where(lengths > 0, lengths, 1)
+
+
+def ring_cost(class_counts: ArrayLike, order: Sequence[int]) -> float:
+    """The sum, over the ring's edges, of the cosine similarity of the two clients' histograms."""
+    placed = _directions(class_counts)[list(order)]
+    return float((placed * np.roll(placed, 1, axis=0)).sum())
+
+
+def two_opt(class_counts: ArrayLike) -> list[int]:
+    """From the identity order, reverse each stretch that lowers the cost, first found first. 0 stays first."""
+    directions = _directions(class_counts)
+    count = len(directions)
+    order = np.arange(count + 1) % count  # closed, with client 0 at both ends
+    placed = directions[order]
+    edges = np.einsum("ij,ij->i", placed[:-1], placed[1:])
+    improved = True
+    while improved:
+        improved = False
+        for first in range(1, count - 1):
+            last = first
+            while last < count - 1:
+                lasts = slice(last + 1, count)
+                joined = placed[lasts] @ placed[first - 1] + placed[last + 2 :] @ placed[first]
+                gains = np.flatnonzero(edges[first - 1] + edges[lasts] - joined > TOLERANCE)
+                if not gains.size:
+                    break
+                last += 1 + int(gains[0])
+                for array in (order, placed):
+                    array[first : last + 1] = array[first : last + 1][::-1]
+                edges[first:last] = edges[first:last][::-1]
+                for edge in (first - 1, last):
+                    edges[edge] = placed[edge] @ placed[edge + 1]
+                improved = True
+    result: list[int] = order[:-1].tolist()
+    return result
+
+
+@functools.lru_cache(maxsize=4)
+def _order_from(table: bytes, clients: int) -> tuple[list[int], int]:
+    """Cached, because every node in one process works out the same order. Unknown clients go last."""
+    counts = np.frombuffer(table, np.int32).reshape(clients, -1)
+    known, unknown = np.flatnonzero(counts[:, 0] >= 0), np.flatnonzero(counts[:, 0] < 0)
+    return [*known[two_opt(counts[known, 1:])].tolist(), *unknown.tolist()], len(unknown)
+
+
+async def arrange(ring: Ring) -> None:
+    """Pass the histograms round the ring, both ways, and go into the order that they give."""
+    node = ring.node
+    table = np.full((node.clients, 1 + len(node.class_counts)), -1, np.int32)  # a row: client, counts
+    table[node.index] = node.index, *node.class_counts
+    fresh: dict[int, NDArray[np.int32]] = {}  # what the last step taught us, by side
+    told_before: dict[int, int | None] = {}  # the peers of the last step, and their sides
+    told: dict[int, int | None] = {}
+
+    def offer(peer: int, side: int | None) -> tuple[str, Fields]:
+        told[peer] = side
+        if side is not None and told_before.get(peer) == side and len(told_before) == 2:
+            return HISTOGRAMS, {HISTOGRAMS: fresh[1 - side]}
+        return HISTOGRAMS, {HISTOGRAMS: table[table[:, 0] >= 0]}  # the ring has changed: say it all
+
+    for _ in range(node.clients // 2):
+        told_before, told = told, {}
+        heard = await ring.step(offer)
+        fresh = {side: _news(message, table) for side, message in enumerate(heard)}
+        for rows in fresh.values():
+            table[rows[:, 0]] = rows
+    ring.propose(*_order_from(table.tobytes(), node.clients))
+
+
+def _news(message: Message | None, table: NDArray[np.int32]) -> NDArray[np.int32]:
+    if not message or message.kind != HISTOGRAMS:
+        return table[:0]
+    rows: NDArray[np.int32] = message[HISTOGRAMS]
+    return rows[table[rows[:, 0], 0] < 0]

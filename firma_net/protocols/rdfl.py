@@ -1,0 +1,23 @@
+"""RDFL as the FIRMA paper simplifies it: the whole model, blended evenly with both neighbours'."""
+
+from pydantic import Field
+
+from firma_net.protocols.mixing import UNIFORM, blend
+from firma_net.protocols.node import Node
+from firma_net.protocols.options import JointOptions
+from firma_net.protocols.ring import Ring
+from firma_net.units import Fraction
+
+
+class RdflOptions(JointOptions):
+    topology, shares_head, lock_step = "ring", True, True
+
+    retention: Fraction = Field(0.5, description="γ: the share of its own model that a client keeps.")
+
+
+async def rdfl(node: Node, options: RdflOptions) -> None:
+    ring = Ring(node)
+    async for _ in node.rounds():
+        await node.train(options.training)
+        left, right = await ring.exchange(node.shared)
+        node.shared = blend(node.shared, left, right, options.retention, UNIFORM)

@@ -1,0 +1,56 @@
+"""The ring: a neighbour on each side, closing around whoever is absent."""
+
+from typing import Any
+
+import numpy as np
+
+from firma_net.learning.trainer import Vector
+from firma_net.protocols.gossip import Gossip
+from firma_net.protocols.node import Node
+from firma_net.wire.message import Message
+
+# The right comes first, so that a peer who is both neighbours is told what a right neighbour needs.
+RIGHT, LEFT = 0, 1
+_PLACE = np.dtype(">u4")  # big-endian, so that orders compare as their bytes do
+
+
+class Ring(Gossip):
+    """Starts in the clients' own order. Left is the previous client in the order."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, range(node.clients), ())
+        self._take_place(node.index)
+
+    async def exchange(self, weights: Vector, **extra: Any) -> tuple[Message | None, Message | None]:
+        """Send `weights` and any `extra` numbers, bytes or arrays. Returns the left's and the right's.
+
+        A side that has nobody, or whose value missed the deadline, gives None.
+        """
+        right, left = await self._exchange_weights(weights, extra)
+        return left, right
+
+    def propose(self, order: list[int], unknown: int) -> None:
+        """Go into `order`, which was built without knowing `unknown` clients, and spread it.
+
+        Nodes adopt the best order that they hear of: built on the most clients, then lexicographically first.
+        """
+        self._adopt(np.array([unknown, *order], _PLACE).tobytes())
+
+    def _begin_round(self) -> None:
+        for peer in self._post.peers.values():
+            proposal = peer.channel.standing
+            if proposal and (proposal < self._standing or not self._standing):
+                self._adopt(proposal)
+
+    def _adopt(self, proposal: bytes) -> None:
+        if len(proposal) != (self.node.clients + 1) * _PLACE.itemsize:
+            return
+        order = np.frombuffer(proposal, _PLACE)[1:].tolist()
+        if sorted(order) == list(range(self.node.clients)):
+            self.order, self._standing = order, proposal
+            self._take_place(order.index(self.node.index))
+            self.node.host.order_adopted(order)
+
+    def _take_place(self, place: int) -> None:
+        count = self.node.clients  # places below zero count from the end, which closes the ring
+        self._sides = range(place + 1 - count, place), range(place - 1, place - count, -1)
