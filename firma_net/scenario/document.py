@@ -1,0 +1,95 @@
+"""YAML text as plain data, with the line of every key."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from firma_net.errors import InputError
+
+KeyPath = tuple[str, ...]  # list positions and node numbers are text here too
+MAX_VALUES = 200_000  # with aliases written out
+MAX_DEPTH = 32
+_TAG = "tag:yaml.org,2002:"
+
+
+@dataclass
+class Document:
+    data: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    repeated: list[tuple[KeyPath, int, int]] = field(default_factory=list)  # a key, and its two lines
+
+
+def parse(text: str, where: str) -> Document:
+    """Aliases are written out as copies, so that changing one place never changes another."""
+    yaml, document = YAML(typ="safe", pure=True), Document()
+    try:
+        root = yaml.compose(text)
+        if root:
+            _check_size(root, {}, 0)
+            document.data = _Reader(yaml, document).read(root, ())
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise InputError(
+            f"{where}, line {mark.line + 1}: not valid YAML: {error.problem}{context}{hint}"
+        ) from None
+    except RecursionError:
+        raise InputError(f"{where} is nested more than {MAX_DEPTH} deep, or an alias holds itself") from None
+    except (YAMLError, ValueError, KeyError) as error:
+        raise InputError(f"{where} cannot be read: {error}") from None
+    return document
+
+
+def _check_size(node: Node, sizes: dict[int, int], depth: int) -> int:
+    """Counts each aliased part once, so an alias bomb costs no more than its text."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if id(node) not in sizes:
+        children = [] if isinstance(node, ScalarNode) else node.value
+        values = [value for _, value in children] if isinstance(node, MappingNode) else children
+        sizes[id(node)] = 1 + sum(_check_size(value, sizes, depth + 1) for value in values)
+    if sizes[id(node)] > MAX_VALUES:
+        raise ValueError(f"with its aliases written out it holds more than {MAX_VALUES:,} values")
+    return sizes[id(node)]
+
+
+@dataclass
+class _Reader:
+    yaml: YAML
+    document: Document
+
+    def read(self, node: Node, path: KeyPath) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise RecursionError
+        self.document.lines.setdefault(path, node.start_mark.line + 1)
+        if isinstance(node, SequenceNode):
+            return [self.read(item, (*path, str(place))) for place, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            return {key: self.read(value, (*path, key)) for key, value in self._entries(node, path).items()}
+        if node.tag == _TAG + "timestamp":
+            return node.value
+        return self.yaml.constructor.construct_object(node)
+
+    def _entries(self, node: Node, path: KeyPath) -> dict[str, Node]:
+        """A mapping's own entries, and then those of what it merges in, the first to name a key winning."""
+        if not isinstance(node, MappingNode) or not all(isinstance(key, ScalarNode) for key, _ in node.value):
+            raise ValueError(f"line {node.start_mark.line + 1}: expected a mapping with plain keys")
+        entries: dict[str, Node] = {}
+        lines: dict[str, int] = {}
+        merged: list[Node] = []
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if key.tag == _TAG + "merge":
+                merged += value.value if isinstance(value, SequenceNode) else [value]
+            elif key.value in entries:
+                self.document.repeated.append(((*path, key.value), lines[key.value], line))
+            else:
+                entries[key.value], lines[key.value] = value, line
+                self.document.lines.setdefault((*path, key.value), line)
+        for other in merged:
+            entries |= {key: value for key, value in self._entries(other, path).items() if key not in entries}
+        return entries

@@ -1,0 +1,135 @@
+"""The scenario: everything that decides a run's results."""
+
+import io
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+)
+from ruamel.yaml import YAML
+
+from firma_net.data.settings import DataSettings
+from firma_net.learning.settings import ModelSettings, TrainingSettings
+from firma_net.network.faults import Availability, Churn, Cut, Dropout
+from firma_net.network.model import MAX_CLIENTS
+from firma_net.network.settings import ComputeSettings, NetworkSettings
+from firma_net.protocols.catalogue import definition, resolve_name
+from firma_net.protocols.options import Options
+from firma_net.settings import Count, Settings
+from firma_net.units import Fraction
+
+DEFAULT_CLIENTS = 10
+MAX_ROUNDS = 100_000
+MAX_MESSAGES = 100_000_000  # in one protocol's run: about an hour's work
+MAX_PROTOCOLS = 100
+
+
+class _Named(BaseModel, defer_build=True):
+    name: Annotated[str, PlainValidator(resolve_name)]
+
+    @field_validator("name")
+    @classmethod
+    def _loads(cls, name: str) -> str:
+        definition(name)
+        return name
+
+
+def _read_protocol(entry: object, info: ValidationInfo) -> Options:
+    if isinstance(entry, Options):
+        return entry
+    if not isinstance(entry, str | Mapping):
+        raise ValueError("expected a protocol's name, or {name: …} with its options")
+    given = {"name": entry} if isinstance(entry, str) else dict(entry)
+    name = _Named.model_validate(given, context=info.context).name
+    return definition(name).options.model_validate(given | {"name": name}, context=info.context)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | Mapping) else value
+
+
+def _with_labels(protocols: tuple[Options, ...]) -> tuple[Options, ...]:
+    """A protocol goes by its name or, where it is listed more than once, by its name and its options."""
+    unlabelled = Counter(options.name for options in protocols if not options.label)
+
+    def label(options: Options) -> str:
+        given = options.model_dump(mode="json", exclude_unset=True, exclude={"name", "label"})
+        details = [f"{key}={value}" for key, value in given.items() if unlabelled[options.name] > 1]
+        return options.label or " ".join([options.name.rpartition(":")[2], *details])[:200]
+
+    return tuple(options.model_copy(update={"label": label(options)}) for options in protocols)
+
+
+Clients = Annotated[Count, Field(ge=1, le=MAX_CLIENTS)]
+ProtocolEntry = Annotated[
+    Options, PlainValidator(_read_protocol), PlainSerializer(lambda options: options.model_dump(mode="json"))
+]
+
+
+class SweepSettings(Settings):
+    vary: dict[str, Any] = Field({}, description="For each key to vary, its values: a list or a range.")
+    seeds: Count = Field(1, ge=1, le=10_000, description="How many seeds, counting up from `seed`.")
+
+
+class Scenario(Settings):
+    seed: Count = Field(0, ge=0, lt=2**63, description="Every random choice follows from it.")
+    clients: Clients = Field(DEFAULT_CLIENTS, description="How many; data with sites of their own decide it.")
+    rounds: Count = Field(20, ge=1, le=MAX_ROUNDS, description="Rounds of training and mixing.")
+    target_accuracy: Fraction = Field(
+        0.9, description="Time and bytes are also reported up to this accuracy."
+    )
+    data: DataSettings = Field(default_factory=DataSettings, description="The samples, and who owns which.")
+    model: ModelSettings = Field(default_factory=ModelSettings, description="What is trained.")
+    training: TrainingSettings = Field(
+        default_factory=TrainingSettings, description="How, for every protocol."
+    )
+    protocols: Annotated[tuple[ProtocolEntry, ...], BeforeValidator(_listed)] = Field(
+        ("fedavg", "fibfl++", "local"),  # type: ignore[assignment]
+        validate_default=True,
+        description="What to compare: names, or {name: …} with options.",
+    )
+    network: NetworkSettings = Field(default_factory=NetworkSettings, description="Links and paths.")
+    compute: ComputeSettings = Field(default_factory=ComputeSettings, description="The nodes' speeds.")
+    dropouts: tuple[Dropout, ...] = Field((), description="Nodes that go offline at set times.")
+    churn: Churn | None = Field(None, description="Clients that come and go at random.")
+    cuts: tuple[Cut, ...] = Field((), description="Links or partitions that fail at set times.")
+    availability: Availability | None = Field(None, description="When each client is online, from a file.")
+    sweep: SweepSettings | None = Field(None, description="What `sweep` varies; other commands pass over it.")
+
+    @field_validator("protocols")
+    @classmethod
+    def _check_protocols(cls, protocols: tuple[Options, ...], info: ValidationInfo) -> tuple[Options, ...]:
+        if not 1 <= len(protocols) <= MAX_PROTOCOLS:
+            raise ValueError(f"expected from 1 to {MAX_PROTOCOLS} protocols")
+        protocols = _with_labels(protocols)
+        label, times = Counter(options.label for options in protocols).most_common(1)[0]
+        if times > 1:
+            raise ValueError(f"'{label}' is listed {times} times; give each its own label")
+        clients, rounds = info.data.get("clients", 1), info.data.get("rounds", 1)
+        for options in protocols:
+            messages = options.planned_messages(clients, rounds)
+            if max(messages, clients * rounds) > MAX_MESSAGES:
+                raise ValueError(
+                    f"{options.label} with {clients:,} clients and {rounds:,} rounds takes {messages:,} messages "
+                    f"and {clients * rounds:,} trainings; the limit for each is {MAX_MESSAGES:,}"
+                )
+        return protocols
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(self.dropouts or self.churn or self.cuts or self.availability)
+
+    def to_yaml(self) -> str:
+        """With every default filled in, and every path absolute."""
+        writer, text = YAML(), io.StringIO()
+        writer.width = 1000
+        writer.dump(self.model_dump(mode="json"), text)
+        return text.getvalue()
