@@ -1,0 +1,57 @@
+"""Federated learning on a ring or a star: accuracy beside simulated time and bytes on the wire."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from firma_net.errors import InputError, RunError
+    from firma_net.network.model import time_transfers
+    from firma_net.protocols.allreduce import all_reduce
+    from firma_net.protocols.gossip import Graph
+    from firma_net.protocols.mixing import blend
+    from firma_net.protocols.node import Node
+    from firma_net.protocols.options import JointOptions, Options, TwoPhaseOptions
+    from firma_net.protocols.ring import Ring
+    from firma_net.protocols.star import Star
+    from firma_net.results.folder import Results
+    from firma_net.results.records import Run
+    from firma_net.studies.api import estimate, load, simulate
+    from firma_net.studies.sweep import sweep
+    from firma_net.views.report import report
+    from firma_net.wire.message import Message
+
+__all__ = [
+    "Graph", "InputError", "JointOptions", "Message", "Node", "Options", "Results", "Ring", "Run", "RunError",
+    "Star", "TwoPhaseOptions", "all_reduce", "blend", "estimate", "load", "report", "simulate", "sweep",
+    "time_transfers",
+]  # fmt: skip
+
+# Imported on first use: the command line and each worker start by importing this package.
+_HOMES = {
+    "errors": "InputError RunError",
+    "network.model": "time_transfers",
+    "protocols.allreduce": "all_reduce",
+    "protocols.gossip": "Graph",
+    "protocols.mixing": "blend",
+    "protocols.node": "Node",
+    "protocols.options": "JointOptions Options TwoPhaseOptions",
+    "protocols.ring": "Ring",
+    "protocols.star": "Star",
+    "results.folder": "Results",
+    "results.records": "Run",
+    "studies.api": "estimate load simulate",
+    "studies.sweep": "sweep",
+    "views.report": "report",
+    "wire.message": "Message",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module 'firma_net' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

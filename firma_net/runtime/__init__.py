@@ -1,0 +1,1 @@
+"""Runs the actors: on a simulated clock and network, or on real sockets."""

@@ -1,0 +1,1 @@
+"""Whole studies: a comparison of protocols, and sweeps over many of those."""

@@ -1,0 +1,85 @@
+"""What the commands share: flags, exit codes, and where output goes."""
+
+import json
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from firma_net.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from firma_net.scenario.draft import Draft
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch queue's way to press Ctrl-C
+        try:
+            return super().invoke(ctx)
+        except (InputError, RunError) as error:
+            text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
+            click.echo(f"error: {text}", err=True)
+            sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            sys.exit(INTERRUPTED)
+
+
+def scenario_flags(command: Command) -> Command:
+    """FILE and --set, as `file` and `assignments`."""
+    change = "Change one key of the scenario, such as network.loss=2%."
+    command = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help=change)(command)
+    return click.argument("file", type=click.Path(path_type=Path))(command)
+
+
+def run_flags(command: Command) -> Command:
+    """Those of `scenario_flags`, and `out`, `as_json`, `workers` and `device`."""
+    for flag in (
+        click.option("--device", default="cpu", show_default=True, help="Where to train: cpu, cuda or auto."),
+        click.option(
+            "--workers", type=click.IntRange(0), metavar="N", help="Training processes; one a core."
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print only the summary on standard output."),
+        click.option(
+            "--out", type=click.Path(path_type=Path), metavar="DIR", help="Where results go; under runs/."
+        ),
+    ):
+        command = flag(command)
+    return scenario_flags(command)
+
+
+def read_draft(file: Path, assignments: Sequence[str]) -> "Draft":
+    from firma_net.scenario.draft import Draft
+    from firma_net.scenario.overrides import read_assignment
+
+    return Draft.read(file).changed(map(read_assignment, assignments))
+
+
+def default_folder(name: str) -> Path:
+    folder = Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    taken = len(list(folder.parent.glob(f"*{folder.name[-16:]}*")))
+    return folder.with_name(f"{folder.name}-{taken + 1}") if taken else folder
+
+
+def console_for(as_json: bool) -> "Console":
+    """With --json, all that is for people goes to standard error. Text is never taken for markup."""
+    from rich.console import Console
+
+    return Console(stderr=as_json, markup=False, emoji=False, highlight=False)
+
+
+def print_json(summary: dict[str, Any]) -> None:
+    click.echo(json.dumps(summary, indent=2))

@@ -1,0 +1,37 @@
+"""The trainer behind `estimate`: shapes in, shapes out."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any, cast
+
+from firma_net.learning.trainer import Blueprint, Part, Phase, Trained, Training, Vector, Weights
+from firma_net.wire.blank import Blank
+
+
+class _Done:
+    """As much of a finished Future as a host uses, at a tenth of the cost."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def result(self) -> object:
+        return self._value
+
+
+class BlankTrainer:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._size = blueprint.extractor_size + blueprint.head_size
+
+    def first_weights(self) -> Vector:
+        return cast(Vector, Blank((self._size,)))
+
+    def train(self, client: int, weights: Weights, training: Training, round: int) -> Future[Trained]:
+        return cast(Future[Any], _Done(Trained(weights, accuracy=1.0)))
+
+    def score(
+        self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
+    ) -> None:
+        """There is nothing to score."""
+
+    def forget(self, client: int, part: Part) -> None:
+        """There is no optimiser."""

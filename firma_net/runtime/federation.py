@@ -1,0 +1,108 @@
+"""A scenario made ready to run: its data shared out, its model sized, its files read."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firma_net.data.load import load_shards
+from firma_net.data.shards import Shards
+from firma_net.errors import InputError
+from firma_net.learning.blueprint import blueprint
+from firma_net.learning.trainer import Blueprint, Vector, Weights
+from firma_net.network.clock import Clock
+from firma_net.network.faults import Faults
+from firma_net.network.model import Network
+from firma_net.protocols.node import Host, Node, Terms
+from firma_net.protocols.options import Options
+from firma_net.protocols.post import Post, Transport
+from firma_net.results.logs import Logs
+from firma_net.results.recorder import Heading, Recorder
+from firma_net.scenario.model import Scenario
+from firma_net.settings import SERVER
+from firma_net.units import format_bytes
+from firma_net.wire.channel import Channel
+
+
+@dataclass(frozen=True)
+class Federation:
+    scenario: Scenario
+    shards: Shards
+    blueprint: Blueprint
+    faults: Faults
+    server_rates: tuple[float, float]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.shards.names, SERVER)
+
+    def members(self, options: Options) -> Sequence[str]:
+        """The nodes that run a protocol: only a star has the server."""
+        return self.names if options.topology == "star" else self.shards.names
+
+    def shared_size(self, options: Options) -> int:
+        return self.blueprint.extractor_size + options.shares_head * self.blueprint.head_size
+
+    def cut(self, options: Options, model: Vector) -> Weights:
+        size = self.shared_size(options)
+        return Weights(model[:size], model[size:])
+
+    def recorder(self, options: Options, logs: Logs | None) -> Recorder:
+        scenario, train, test = self.scenario, self.shards.train, self.shards.test
+        plan = scenario.seed, scenario.rounds, scenario.target_accuracy
+        heading = Heading(options.label, options.name, options.topology, *plan, *self.server_rates)
+        samples = [(len(own), len(held)) for own, held in zip(train.rows, test.rows, strict=True)]
+        return Recorder(heading, self.members(options), samples, logs)
+
+    def node(self, index: int, options: Options, first: Weights, host: Host, transport: Transport) -> Node:
+        scenario, codec = self.scenario, options.codec.build()
+        coding = codec.operations if codec else 0.0
+        terms = Terms(scenario.clients, scenario.rounds, scenario.seed, options.deadline, coding)
+        post = Post(transport, lambda: Channel(codec, first.shared))
+        return Node(index, terms, self._class_counts(index), first, host, post)
+
+    def _class_counts(self, index: int) -> NDArray[np.int64]:
+        if index == self.scenario.clients:
+            return np.zeros(len(self.shards.classes), np.int64)
+        return self.shards.class_counts(index)
+
+
+def check_trainable(scenario: Scenario) -> None:
+    stand_ins = {
+        "model.parameters": scenario.model.parameters,
+        "data.samples_per_client": scenario.data.samples_per_client,
+    }
+    if keys := [key for key, value in stand_ins.items() if value]:
+        raise InputError(
+            f"with {' and '.join(keys)} there is nothing real to train; use `estimate`, or `sweep --no-training`"
+        )
+
+
+def prepare(scenario: Scenario, *, training: bool) -> Federation:
+    """Raises InputError for whatever is wrong with the files that the scenario names."""
+    if training:
+        check_trainable(scenario)
+    features = training or scenario.model.factory is not None
+    shards = load_shards(scenario.data, scenario.clients, scenario.seed, features=features)
+    names = (*shards.names, SERVER)
+    faults = Faults(
+        scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability, names, scenario.seed
+    )
+    server_rates = Network(Clock(), scenario.network, names, scenario.seed).describe(scenario.clients)
+    sizes = blueprint(scenario.model, shards)
+    if training:
+        _check_memory(scenario.clients, sizes)
+    return Federation(scenario, shards, sizes, faults, server_rates)
+
+
+def _check_memory(clients: int, sizes: Blueprint) -> None:
+    parameters = sizes.extractor_size + sizes.head_size
+    least = 2 * 4 * parameters * clients  # each client's float32 weights, and one frame or optimiser moment
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if least > memory:
+        raise InputError(
+            f"{clients:,} clients with {parameters:,} parameters each need over {format_bytes(least)} of memory, "
+            f"and this machine has {format_bytes(memory)}; `estimate` gives their time and bytes"
+        )

@@ -1,0 +1,95 @@
+"""The simulated machine under a node. Training is real, and its duration is operations ÷ speed.
+
+A job goes to the workers at once, and its answer is taken when the clock gets there. So clients that overlap
+in simulated time train side by side, and the host's own speed never reaches a result.
+"""
+
+import asyncio
+
+from firma_net.learning.trainer import Blueprint, Part, Trained, Trainer, Training, Weights
+from firma_net.network.clock import Clock, Timer
+from firma_net.results.recorder import Recorder
+from firma_net.runtime.judge import Judge
+
+
+class SimulatedHost:
+    def __init__(
+        self, node: int, speed: float, samples: int, blueprint: Blueprint, trainer: Trainer, judge: Judge,
+        clock: Clock, recorder: Recorder,
+    ) -> None:  # fmt: skip
+        self._node, self._speed, self._samples, self._blueprint = node, speed, samples, blueprint
+        self._trainer, self._judge, self._clock, self._recorder = trainer, judge, clock, recorder
+        self._online = True
+        self._processor = asyncio.Lock()
+        self._work: asyncio.Future[None] | None = None
+        self._timer: Timer | None = None
+
+    async def train(self, weights: Weights, training: Training, round: int) -> Trained:
+        if not self._samples:
+            raise ValueError("the server has no data to train on")
+        job = self._trainer.train(self._node, weights, training, round)
+        await self.compute(self._blueprint.operations(training, self._samples), round)
+        trained = job.result()
+        self._judge.note_head(self._node, trained.weights.private)
+        self._recorder.trained(self._node, round, trained.diverged)
+        return trained
+
+    async def compute(self, operations: float, round: int) -> None:
+        async with self._processor:
+            self._work = asyncio.get_running_loop().create_future()
+            self._round, self._seconds_left = round, operations / self._speed
+            if self._online:
+                self._resume()
+            try:
+                await self._work
+            finally:
+                self._work = None
+                self._suspend()
+
+    def set_online(self, online: bool) -> None:
+        self._online = online
+        if not online:
+            self._suspend()
+        elif self._work:
+            self._resume()
+
+    def _resume(self) -> None:
+        self._since = self._clock.now
+        self._recorder.compute_began(self._node, self._since)
+        self._timer = self._clock.call_later(max(self._seconds_left, 0), self._finish)
+
+    def _finish(self, _: Timer) -> None:
+        if self._work and not self._work.done():
+            self._work.set_result(None)
+
+    def _suspend(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer, now = None, self._clock.now
+            self._seconds_left -= now - self._since
+            self._recorder.compute_ended(self._node, self._round, self._since, now)
+
+    def forget(self, part: Part) -> None:
+        self._trainer.forget(self._node, part)
+
+    def round_ended(self, round: int, weights: Weights, phase: str, participants: int) -> None:
+        board, now = self._recorder.board, self._clock.now
+        self._recorder.now = now
+        if self._samples:
+            board.client_ended(self._node, round, now, phase, self._judge.score(self._node, weights))
+        else:
+            board.server_ended(round, now, participants, self._judge.score_all(weights))
+
+    def rounds_skipped(self, last: int, weights: Weights | None) -> None:
+        self._recorder.board.client_passed(
+            self._node, last, weights and self._judge.score(self._node, weights)
+        )
+
+    def deadline_passed(self) -> bool:
+        late = self._work is not None and self._samples > 0
+        if late and self._online:
+            self._recorder.board.set_standing(self._node, "late")
+        return late
+
+    def order_adopted(self, order: list[int]) -> None:
+        self._recorder.order = order

@@ -1,0 +1,101 @@
+"""Real asyncio on SimPy's clock: tasks, queues and timeouts work as ever, and waiting takes no host time."""
+
+import asyncio
+import contextvars
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from simpy.core import EmptySchedule
+
+from firma_net.network.clock import Clock
+
+
+class _Call:
+    """What `call_soon` and `call_later` hand back."""
+
+    __slots__ = ("_args", "_callback", "_context")
+
+    def __init__(
+        self, callback: Callable[..., object], args: Any, context: contextvars.Context | None
+    ) -> None:
+        self._callback: Callable[..., object] | None = callback
+        self._args, self._context = args, context or contextvars.copy_context()
+
+    def cancel(self) -> None:
+        self._callback = self._args = None
+
+    def run(self, _: object = None) -> None:
+        if self._callback:
+            self._context.run(self._callback, *self._args)
+
+
+class _Task(asyncio.Task[Any]):
+    """Hashes by creation number. By address, `wait` and `TaskGroup` would vary from run to run."""
+
+    def __init__(self, number: int, *args: Any, **options: Any) -> None:
+        self._number = number
+        super().__init__(*args, **options)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class SimulatedLoop(asyncio.AbstractEventLoop):
+    """Timers wait on SimPy's queue. Whatever an event makes ready runs before the next event."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._ready: deque[_Call] = deque()
+        self._numbers = itertools.count()
+
+    def run_until(self, over: Callable[[], object]) -> bool:
+        """False if nothing was left to happen before `over` came true."""
+        ready, step = self._ready, self._clock.step
+        asyncio._set_running_loop(self)  # asyncio's own hook for other event loops
+        try:
+            while True:
+                while ready:
+                    ready.popleft().run()
+                if over():
+                    return True
+                step()
+        except EmptySchedule:
+            return False
+        finally:
+            asyncio._set_running_loop(None)
+
+    def time(self) -> float:
+        return self._clock.now
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        call = _Call(callback, args, context)
+        self._ready.append(call)
+        return call
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        call = _Call(callback, args, context)
+        self._clock.call_later(max(delay, 0), call.run)
+        return call
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        return self.call_later(when - self.time(), callback, *args, context=context)
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        return _Task(next(self._numbers), coro, loop=self, **options)
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """Only told of abandoned tasks, which a run that ends early leaves by design."""

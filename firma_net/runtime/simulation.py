@@ -1,0 +1,203 @@
+"""One protocol's run on the simulated network."""
+
+import asyncio
+import contextlib
+import math
+import threading
+from collections.abc import Iterator
+from functools import partial
+
+from firma_net.errors import RunError
+from firma_net.learning.trainer import Trainer
+from firma_net.learning.workers import Workers
+from firma_net.network.clock import Clock
+from firma_net.network.faults import Severance
+from firma_net.network.model import Network
+from firma_net.protocols.options import Options
+from firma_net.results.logs import Logs
+from firma_net.results.recorder import Recorder, Watcher
+from firma_net.results.records import Run
+from firma_net.runtime.actor import act
+from firma_net.runtime.blank_trainer import BlankTrainer
+from firma_net.runtime.connections import Wiring
+from firma_net.runtime.federation import Federation
+from firma_net.runtime.host import SimulatedHost
+from firma_net.runtime.judge import Judge
+from firma_net.runtime.loop import SimulatedLoop
+from firma_net.units import format_seconds
+
+INTERRUPTED = "interrupted"
+MOST_OUTAGES_A_ROUND = 20_000  # times √nodes. Churn never ends, so the clock alone cannot show a deadlock
+
+
+def run_protocol(
+    federation: Federation,
+    options: Options,
+    workers: Workers | None,
+    *,
+    logs: Logs | None = None,
+    watcher: Watcher | None = None,
+    stop: threading.Event | None = None,
+) -> Run:
+    """With no `workers` nothing is trained. Once `stop` is set, the rounds finished so far come back.
+
+    The calling thread must have no running event loop.
+    """
+    scenario, watcher = federation.scenario, watcher or Watcher()
+    with contextlib.ExitStack() as stack:
+        trainer: Trainer = BlankTrainer(federation.blueprint)
+        if workers:
+            real = workers.trainer(federation.shards, scenario.model, scenario.training, scenario.seed)
+            trainer = stack.enter_context(real)
+        recorder = federation.recorder(options, logs)
+        watcher.run_began(recorder)
+        run = Simulation(federation, options, trainer, recorder, stop or threading.Event()).run()
+    watcher.run_ended(run)
+    return run
+
+
+class Simulation:
+    def __init__(
+        self,
+        federation: Federation,
+        options: Options,
+        trainer: Trainer,
+        recorder: Recorder,
+        stop: threading.Event,
+    ) -> None:
+        scenario, names = federation.scenario, federation.names
+        self._federation, self._options, self._recorder, self._stop = federation, options, recorder, stop
+        self._clock = clock = Clock()
+        self._loop = SimulatedLoop(clock)
+        network = Network(clock, scenario.network, names, scenario.seed)
+        self.wiring = Wiring(clock, network, recorder, scenario.network.failure_timeout)
+        first = federation.cut(options, trainer.first_weights())
+        self._judge = Judge(trainer, first, scenario.clients, options.tuning)
+        speeds = scenario.compute.speeds(names, scenario.seed)
+        samples = [*map(len, federation.shards.train.rows), 0]
+        self._hosts = [
+            SimulatedHost(
+                n, speeds[n], samples[n], federation.blueprint, trainer, self._judge, clock, recorder
+            )
+            for n in range(len(recorder.names))
+        ]
+        self.nodes = [
+            federation.node(index, options, first, host, self.wiring.endpoints[index])
+            for index, host in enumerate(self._hosts)
+        ]
+        for node in self.nodes:
+            node.shared = first.shared
+        if options.topology != "star" and (scenario.has_faults or options.deadline or not options.lock_step):
+            for score in self._judge.score_all(first):  # for a client that never gets to end a round
+                recorder.board.add_score(1, score)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._running = len(self.nodes)
+        self._outages_this_round = (0, 0)
+        self._over = False
+        self._stopped: str | None = None
+        self._error: BaseException | None = None
+
+    def run(self) -> Run:
+        board, stopping = self._recorder.board, self._stop.is_set
+        self._schedule_faults()
+        for node, name in zip(self.nodes, self._recorder.names, strict=True):
+            self._tasks.append(self._loop.create_task(act(node, name, self._options)))
+            self._tasks[-1].add_done_callback(self._task_ended)
+        try:
+            if not self._loop.run_until(lambda: board.complete or self._over or stopping()):
+                self._end(self._explain_standstill())
+            self._wind_up()
+            if self._error:
+                raise self._error
+            board.collect(wait=True)
+            if board.rounds_over:
+                self._recorder.pooled_accuracies = self._judge.pooled_accuracies()
+        except RunError:
+            if not stopping():  # otherwise it only says that the workers were stopped
+                raise
+        if len(board.scored) < self._recorder.heading.planned_rounds:
+            return self._recorder.finish(self._stopped or INTERRUPTED)
+        return self._recorder.finish()
+
+    def _wind_up(self) -> None:
+        self.wiring.cut_off()
+        for task in self._tasks:
+            task.cancel()
+        self._loop.run_until(lambda: True)
+
+    def _end(self, reason: str) -> None:
+        if not self._over:
+            self._over, self._stopped = True, reason
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        self._running -= 1
+        if not task.cancelled() and task.exception():
+            self._error, self._over = self._error or task.exception(), True
+        elif not self._running and not task.cancelled():
+            self._end(f"the protocol ended after round {self._recorder.board.rounds_over}")
+
+    def _explain_standstill(self) -> str:
+        names = self._recorder.names
+        stuck = [node for node in self.nodes if not self._tasks[node.index].done() and node.post.online]
+        if not stuck:
+            return "every client that had not finished went offline for good"
+        waits = []
+        for node in stuck[:5]:
+            peers = ", ".join(
+                names[peer.index] for peer in list(node.post.peers.values())[:5] if not peer.gone
+            )
+            waits.append(
+                f"{names[node.index]} waits in round {node.round} for {peers or 'nothing that can come'}"
+            )
+        return f"deadlock: {'; '.join(waits)}" + (f"; and {len(stuck) - 5} more" if len(stuck) > 5 else "")
+
+    def _schedule_faults(self) -> None:
+        faults = self._federation.faults
+        for node in range(len(self.nodes)):
+            self._await_outage(node, faults.outages(node))
+        for number, cut in enumerate(faults.cuts):
+            for time, active in ((cut.start, True), (cut.end, False)):
+                if time < math.inf:
+                    self._clock.call_later(time, partial(self._set_cut, number, cut, active))
+
+    def _set_cut(self, number: int, cut: Severance, active: bool, _: object) -> None:
+        self._recorder.set_cut(number, cut.description, active, self._clock.now)
+        self.wiring.set_cut(cut, active)
+
+    def _await_outage(self, node: int, outages: Iterator[tuple[float, float]]) -> None:
+        if outage := next(outages, None):
+            start, end = outage
+            self._loop.call_at(start, self._go_offline, node, end - start, outages)
+
+    def _go_offline(self, node: int, seconds: float, outages: Iterator[tuple[float, float]]) -> None:
+        self.nodes[node].post.on_offline()
+        self._set_online(node, False)
+        if seconds >= self.wiring.failure_timeout:
+            self._loop.call_later(self.wiring.failure_timeout, self._mark_absent, node)
+        if seconds < math.inf:
+            self._loop.call_later(seconds, self._come_back, node, seconds, outages)
+        elif self.nodes[node].is_server:
+            self._end(f"the server went offline for good at {format_seconds(self._clock.now)}")
+        self._guard_against_endless_round()
+
+    def _mark_absent(self, node: int) -> None:
+        if self._options.topology != "star":
+            self._recorder.board.set_standing(node, "absent")
+
+    def _come_back(self, node: int, seconds: float, outages: Iterator[tuple[float, float]]) -> None:
+        if self._options.topology != "star":
+            self._recorder.board.set_standing(node, "present")
+        self._set_online(node, True)
+        self.nodes[node].post.on_online(seconds)
+        self._await_outage(node, outages)
+
+    def _set_online(self, node: int, online: bool) -> None:
+        self._recorder.set_offline(node, not online, self._clock.now)
+        self._hosts[node].set_online(online)
+        self.wiring.endpoints[node].set_online(online)
+
+    def _guard_against_endless_round(self) -> None:
+        round, (last_round, count) = self._recorder.board.rounds_over + 1, self._outages_this_round
+        self._outages_this_round = round, count + 1 if round == last_round else 1
+        if count > MOST_OUTAGES_A_ROUND * math.sqrt(len(self.nodes)):
+            self._end(f"round {round} did not end in the time of {count:,} outages")

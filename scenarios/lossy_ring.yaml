@@ -1,0 +1,42 @@
+# FIBFL++ on a ring against FedAvg's star, on a network that loses packets.
+#
+#   firma-net simulate scenarios/lossy_ring.yaml
+#   firma-net simulate scenarios/lossy_ring.yaml --set network.loss=3% --set clients=20
+#
+# Every key has a default; docs/scenario.md lists them all.
+
+seed: 0                    # shards, first weights and packet losses all follow from it
+clients: 10
+rounds: 20
+target_accuracy: 90%       # time and bytes are also reported up to this accuracy
+
+data:
+  source: digits           # 8x8 handwritten digits; needs no download
+  partition:
+    kind: label-skew       # each client sees mostly one digit, and little of the others
+    primary_classes: 1
+
+protocols:
+  - fedavg                 # a server averages whole models
+  - fibfl++                # no server: neighbours blend feature extractors, and heads stay home
+  - fibfl-lean             # the same ring with one pass a round, in 4-bit differences
+  - local                  # no exchange at all: what the others have to beat
+
+network:
+  uplink: 20 Mbit/s        # of each client; its transfers share it
+  downlink: 100 Mbit/s
+  latency: 20 ms           # one way
+  jitter: 2 ms
+  loss: 1%                 # lost packets are sent again, which costs time and bytes
+  server:                  # all of a star's traffic passes here, so this decides ring against star
+    uplink: 100 Mbit/s
+    downlink: 100 Mbit/s
+  nodes:
+    7: {uplink: 2 Mbit/s}  # one slow link; clients count from 0
+  failure_timeout: 5 s     # a peer that is silent for this long counts as gone
+
+compute:
+  speed: 10 GFLOP/s        # training is real; its duration is operations / speed
+
+dropouts:
+  - {node: 3, at: 6 s, duration: 8 s}   # the ring closes around it, and takes it back
