@@ -1,0 +1,1 @@
+"""What people see: the dashboard, tables and the report. Views only read records."""
