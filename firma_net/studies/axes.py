@@ -1,0 +1,97 @@
+"""A varied key as an axis: numbers on a linear or logarithmic scale, or else named categories."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from firma_net.results.records import Run
+from firma_net.studies.statistics import identity
+from firma_net.units import DIMENSIONS, Dimension
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Numbers are in rising order, and categories in the order in which they were given."""
+
+    key: str
+    values: tuple[Any, ...]  # as in `Run.varied`
+    names: tuple[str, ...]  # short, and all different
+    numbers: tuple[float, ...] | None = None  # in seconds, bit/s and so on; None for categories
+    dimension: Dimension | None = None  # None for plain numbers
+    log: bool = False
+
+    def index(self, value: object) -> int:
+        return list(map(identity, self.values)).index(identity(value))
+
+    def name(self, value: object) -> str:
+        return self.names[self.index(value)]
+
+    def write(self, number: float) -> str:
+        """Any place on a numeric axis, to three digits."""
+        return self.dimension.write(number, 3) if self.dimension else f"{float(f'{number:.3g}'):g}"
+
+
+def read_numbers(values: Sequence[object]) -> tuple[list[float], Dimension | None] | None:
+    """The values in base units, if they are all plain numbers or all quantities of one kind."""
+    if any(isinstance(value, bool) or not isinstance(value, str | int | float) for value in values):
+        return None
+    with contextlib.suppress(ValueError, OverflowError):
+        numbers = [float(str(value)) for value in values]
+        return (numbers, None) if all(map(math.isfinite, numbers)) else None
+    for dimension in DIMENSIONS:
+        with contextlib.suppress(ValueError):
+            return [dimension.parse(value) for value in values], dimension
+    return None
+
+
+def axis(key: str, values: Iterable[Any]) -> Axis:
+    distinct = list({identity(value): value for value in values}.values())
+    if not (read := read_numbers(distinct)):
+        return Axis(key, tuple(distinct), _short_names(distinct))
+    numbers, ordered = zip(*sorted(zip(read[0], distinct, strict=True), key=lambda p: p[0]), strict=True)
+    return Axis(key, ordered, tuple(map(str, ordered)), numbers, read[1], _looks_logarithmic(numbers))
+
+
+def axes_of(runs: Sequence[Run]) -> list[Axis]:
+    """An axis for each varied key."""
+    keys = dict.fromkeys(key for run in runs for key in run.varied)
+    return [axis(key, (run.varied[key] for run in runs if key in run.varied)) for key in keys]
+
+
+def _looks_logarithmic(numbers: Sequence[float]) -> bool:
+    """Whether the steps are more even as ratios than as differences."""
+    if numbers[0] <= 0 or len(set(numbers)) < max(len(numbers), 2):
+        return False
+    if len(numbers) == 2:
+        return numbers[1] >= 10 * numbers[0]
+    return _unevenness([math.log(number) for number in numbers]) < _unevenness(numbers)
+
+
+def _unevenness(places: Sequence[float]) -> float:
+    return sum(((b - a) / (places[-1] - places[0])) ** 2 for a, b in pairwise(places))
+
+
+def _short_names(values: Sequence[Any]) -> tuple[str, ...]:
+    for with_keys in (False, True):
+        names = tuple(_describe(value, with_keys) for value in values)
+        if len(set(names)) == len(names):
+            return names
+    return tuple(map(identity, values))
+
+
+def _describe(value: object, with_keys: bool) -> str:
+    if isinstance(value, Mapping):
+        # The first of these says what the rest is about: `dirichlet 0.5`, and `mnist` without its folder.
+        named = value.keys() & {"kind", "name", "source", "preset"}
+        parts = [
+            _describe(entry, with_keys) if named and not with_keys else f"{key}={_describe(entry, with_keys)}"
+            for key, entry in value.items()
+            if with_keys or key != "folder"
+        ]
+        return " ".join(parts) or "{}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(_describe(entry, with_keys) for entry in value) + "]"
+    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
