@@ -59,6 +59,4 @@ def microseconds(shape, clients, loss):
 if __name__ == "__main__":
     for shape in ("ring", "star"):
         for clients, loss in ((100, "0%"), (1000, "0%"), (10_000, "0%"), (1000, "1%")):
-            print(
-                f"{shape} of {clients:6,}, loss {loss}: {microseconds(shape, clients, loss):5.1f} µs"
-            )
+            print(f"{shape} of {clients:6,}, loss {loss}: {microseconds(shape, clients, loss):5.1f} µs")

@@ -49,7 +49,7 @@ def _between(xs: list[float], ys: list[float], after: int, x: float) -> float:
 
 def read_bandwidth(path: Path) -> Bandwidth:
     rows = [(line, [cell for cell in cells if cell]) for line, cells in read_rows(path)]
-    first = next((index for index, (_, cells) in enumerate(rows) if any(map(is_number, cells[:1]))), None)
+    first = next((index for index, (_, cells) in enumerate(rows) if any(map(is_number, cells))), None)
     formats = "expected one column (Mahimahi's milliseconds) or two (seconds and Mbit/s)"
     if first is None:
         raise InputError(f"{path} holds no numbers; {formats}")
@@ -57,8 +57,11 @@ def read_bandwidth(path: Path) -> Bandwidth:
     width = len(rows[0][1])
     for line, cells in rows:
         if len(cells) != width or width > 2:
-            raise InputError(f"{path}, line {line}: has {len(cells)} column(s); {formats} throughout")
-    if width == 2 and (unit := re.search(r"(?i:[kg]b(it|ps|/s)|byte|(?<![a-z])(ms|bps)\b)|MB", heading)):
+            unlike = f", and line {rows[0][0]} has {width}" if len(cells) != width else ""
+            raise InputError(f"{path}, line {line}: has {len(cells)} column(s){unlike}; {formats}")
+    if width == 2 and (
+        unit := re.search(r"(?i:[kg]b(it|ps|/s)|byte|(?<![a-z])(ms|bps)\b)|MB(?!PS|IT)", heading)
+    ):
         raise InputError(f"{path}: its heading says '{unit[0]}', but a log must be in seconds and Mbit/s")
     times = [read_number(cells[0], path, f"line {line}") for line, cells in rows]
     for (line, _), (before, time) in zip(rows[1:], pairwise(times), strict=True):

@@ -95,6 +95,8 @@ def _read_csv(path: Path) -> Table:
         heading if len(heading) == width - 1 and heading[0] else heading[1:]
     )  # the corner may be left out
     for line, cells in body:
+        if not cells[0]:
+            raise InputError(f"{path}, line {line}: the first cell should name a region")
         if any(cells[len(targets) + 1 :]):
             raise InputError(f"{path}, line {line}: has more cells than the heading has regions")
     named = ((cells[0], zip(targets, cells[1:], strict=False)) for _, cells in body)
