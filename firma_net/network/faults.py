@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 
 from firma_net.errors import InputError
 from firma_net.network.availability import Interval, read_availability
-from firma_net.network.settings import Pair
+from firma_net.network.settings import OR_ONE_WORD, Pair
 from firma_net.settings import SERVER, NodeName, Settings, UserFile
 from firma_net.streams import stream
 from firma_net.units import Seconds
@@ -58,6 +58,8 @@ class Churn(Settings):
 
 
 class Availability(Settings):
+    model_config = OR_ONE_WORD
+
     file: UserFile = Field(description="A table of node, online_from_s and online_until_s.")
     repeat: Spell | None = Field(
         None, description="Start the file again after this long; else a node's last interval is its last."

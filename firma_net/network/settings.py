@@ -5,7 +5,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from firma_net.network.figures import (
     DEVICE_PRESETS,
@@ -35,6 +35,7 @@ def _two_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
     return nodes
 
 
+OR_ONE_WORD = ConfigDict(json_schema_extra={"type": ["object", "string"]})
 Pair = Annotated[tuple[NodeName, ...], AfterValidator(_two_nodes)]
 Region = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
@@ -42,6 +43,7 @@ Region = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is 
 class Figures(Settings):
     """A section whose figures a preset may supply. A figure left at None comes from the layer below."""
 
+    model_config = OR_ONE_WORD
     presets: ClassVar[Presets] = LINK_PRESETS
     step: ClassVar[float] = (5**0.5 - 1) / 2
 
