@@ -16,13 +16,18 @@ MISSING_FEATURE = ("none", "-", "--", "–", "—", ".")  # these may well be th
 
 _GAPS = " \u00a0\u202f'’"  # between thousands
 _SYMBOLS = "$€£¥%"
+_WHOLE = {mark: rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+)" for mark, other in (".,", ",.")}
 _NUMBER = {
-    mark: rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
-    for mark, other in (".,", ",.")
+    mark: rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?" for mark, whole in _WHOLE.items()
 }
-_LIKE_NUMBER = rf"[^\pL\d]{{0,4}}(?:[a-z]{{3}} |r\$ ?)?\d[\d.,{_GAPS}]*(?:e[-+]?\d+)?[^\d]{{0,8}}"
+_NO_DECIMALS = r"^(-?\d+)[.,]00?$"  # a whole number as a spreadsheet may write it
+_LIKE_NUMBER = rf"[^\pL\d]{{0,4}}(?:[a-z]{{3}} |r\$ ?)?\d[\d.,{_GAPS}]*(?:e[-+]?\d+)?[^\d]{{0,14}}"
 _DATE = r"\d{1,4}[-/.](?:\d\d?|[a-z]{3})[-/.]\d{2,4}(?:[ t].*)?|\d{4}-\d\d?-\d.*|\d\d?:\d\d.*"
 _AS_CATEGORIES = "list the column under data.categorical, or under data.ignore"
+
+
+def _loosely(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
 class Column:
@@ -30,14 +35,16 @@ class Column:
 
     def __init__(self, cells: "pd.Series[str]", missing: Collection[str]) -> None:
         self.name, self.rows = str(cells.name), cells.index
-        self.codes, values = pd.factorize(cells.mask(cells.str.lower().isin(missing)))
+        plain = cells.str.lower().str.replace(",", ".", regex=False)
+        absent = plain.str.replace(_NO_DECIMALS, r"\1", regex=True).isin(missing) | plain.isin(missing)
+        self.codes, values = pd.factorize(cells.mask(absent))
         self.values = pd.Series(values)
         self.counts = np.bincount(self.codes + 1, minlength=len(values) + 1)[1:]
         self._lowered = self.values.str.lower().str.replace("−", "-")
 
     def fault(self, which: NDArray[np.bool_], text: str) -> InputError:
         """An error about the first of the marked values."""
-        row = self.rows[np.argmax(self.codes == which.argmax())]
+        row = self.rows[self.codes == which.argmax()][0]
         return InputError(f"row {row}, column '{self.name}': '{self.values[which.argmax()]:.60}' {text}")
 
     @cached_property
@@ -67,7 +74,7 @@ class Column:
             if unclear.any():
                 raise self.fault(unclear, "could have decimals or thousands; set data.decimal to '.' or ','")
         plain = self._bare.str.replace(f"[^-+e0-9{mark}]", "", regex=True).str.replace(mark, ".", regex=False)
-        numbers = plain.astype("float64[pyarrow]").to_numpy(np.float64)
+        numbers = np.asarray(plain.astype("float64[pyarrow]"), np.float64)
         if (huge := abs(numbers) > 1e100).any():
             raise self.fault(huge, "is too large; if it stands for no value, list it under data.missing")
         return numbers
@@ -84,13 +91,13 @@ class Column:
                 raise self.fault(~fewest, "has another decimal mark than the rest of its column")
             raise self.fault(
                 odd,
-                "is no plain number, in a column that looks numeric. Correct it, or list it under data.missing; "
-                f"or {_AS_CATEGORIES}",
+                "is no plain number, in a column that looks numeric. Correct it, or list it under "
+                f"data.missing; or {_AS_CATEGORIES}",
             )
         if len(self.values) > max(10, self.counts.sum() / 2):
             raise InputError(
-                f"column '{self.name}' has {len(self.values):,} distinct texts in {self.counts.sum():,} rows, "
-                "like a name or an id; list it under data.ignore (or data.categorical, to use it all the same)"
+                f"column '{self.name}' has {len(self.values):,} distinct texts in {self.counts.sum():,} "
+                "rows, like a name or an id; list it under data.ignore, or to use it, under data.categorical"
             )
 
     def refuse_stray_text(self) -> None:
@@ -104,20 +111,19 @@ class Column:
         return bool(which.mean() >= 0.5 or self.counts[which].sum() >= self.counts.sum() / 2)
 
     def categories(self, exact: bool) -> NDArray[np.str_]:
-        """Each value's category. Unless `exact`, spellings that differ in case take the commonest one."""
+        """Each value's category. Unless `exact`, variants of a spelling take the commonest one."""
         if self.values.str.len().max() > 1000:
             raise self.fault((self.values.str.len() > 1000).to_numpy(bool), "is too long for a category")
-        # A whole number is the same category with or without the decimals that a spreadsheet adds.
-        spelt = [re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(value.split())) for value in self.values]
-        spelt = [unicodedata.normalize("NFC", value) for value in spelt]
+        spaced = (" ".join(unicodedata.normalize("NFC", value).split()) for value in self.values)
+        spelt = [re.sub(_NO_DECIMALS, r"\1", value) for value in spaced]
         if exact:
             return np.array(spelt)
         commonest: dict[str, str] = {}
         for _, value in sorted(zip(-self.counts, spelt, strict=True)):
-            first = commonest.setdefault(value.casefold(), value)
+            first = commonest.setdefault(_loosely(value), value)
             if first != value and len(value) <= 2 and value.lower() != "no":  # genotypes Aa and AA, say
                 raise self.fault(
                     np.array(spelt) == value,
-                    f"may or may not be '{first}'; spell them alike, or list the column under data.categorical",
+                    f"may differ from '{first}'; spell them alike, or list the column under data.categorical",
                 )
-        return np.array([commonest[value.casefold()] for value in spelt])
+        return np.array([commonest[_loosely(value)] for value in spelt])

@@ -140,7 +140,7 @@ def read_images(name: str, files: tuple[Path, ...], features: bool) -> Pool:
         if images.files == CIFAR_FILES:
             train, test = _read_cifar(files, features)
         else:
-            train, test = _read_idx_pair(*files[:2], features), _read_idx_pair(*files[2:], features)
+            train, test = (_read_idx_pair(files[at], files[at + 1], features) for at in (0, 2))
         if (largest := max(train.y.max(), test.y.max())) >= len(images.classes):
             raise ValueError(f"there is a label {largest}")
     except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:

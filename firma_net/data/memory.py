@@ -37,21 +37,31 @@ def gather_arrays(source: Mapping[Any, Any]) -> ArraysInMemory:
     return ArraysInMemory(arrays)
 
 
+def _is_pair(data: object) -> bool:
+    """Whether `data` is (x, y), of one sample or of many, rather than two labels."""
+    return (
+        isinstance(data, list | tuple)
+        and len(data) == 2
+        and np.iterable(data[0])
+        and not np.isscalar(data[0])
+    )
+
+
 def _is_dataset(data: object) -> bool:
+    if isinstance(data, list | tuple):  # a plain list of samples, each with its one label
+        return bool(data) and _is_pair(data[-1]) and (np.isscalar(y := data[-1][1]) or not np.iterable(y))
     indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
-    return indexed and not (hasattr(data, "__array__") or isinstance(data, list | tuple | str | Mapping))
+    return indexed and not (hasattr(data, "__array__") or isinstance(data, str | Mapping))
 
 
 def _by_client(data: object) -> Mapping[Any, object] | None:
     """Each client's data by name, or None if `data` is pooled."""
     if isinstance(data, Mapping):
         return data or None
-    if not isinstance(data, list | tuple) or not data:
+    if not isinstance(data, list | tuple) or not data or _is_dataset(data):
         return None
     # (x, y) and [client 0, client 1] are both two long; but a client is never an array or a list of labels.
-    last = data[-1]
-    is_pair = isinstance(last, list | tuple) and len(last) == 2 and np.iterable(last[0])
-    return dict(enumerate(data)) if _is_dataset(last) or (is_pair and not isinstance(last[0], str)) else None
+    return dict(enumerate(data)) if _is_dataset(data[-1]) or _is_pair(data[-1]) else None
 
 
 def _pair(data: Any, where: str) -> Pair:

@@ -41,18 +41,23 @@ def _natural_order(name: str) -> tuple[list[str], str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())], name
 
 
-def number_values(values: NDArray[Any]) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+def number_values(values: NDArray[Any], where: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     """The distinct values as names, in order, and each value's place among them."""
     distinct, codes = np.unique(values, return_inverse=True)
     if values.dtype.kind not in "US":
         return tuple(str(value).removesuffix(".0") for value in distinct.tolist()), codes
     names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in distinct.tolist()]
+    for name in names:
+        if not name or name != name.strip() or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+            raise InputError(
+                f"{where}: {name!r:.60} is empty, padded or holds a control character; rename it"
+            )
     order = sorted(range(len(names)), key=lambda index: _natural_order(names[index]))
     return tuple(names[index] for index in order), np.argsort(order)[codes]
 
 
 def number_classes(labels: NDArray[Any], where: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-    classes, y = number_values(labels)
+    classes, y = number_values(labels, where)
     if len(classes) < 2:
         raise InputError(f"{where}: every label is '{classes[0]}'; at least two classes are needed")
     if len(classes) > max(20, len(y) / 2):
@@ -64,12 +69,10 @@ def number_classes(labels: NDArray[Any], where: str) -> tuple[tuple[str, ...], N
 
 
 def number_owners(owners: NDArray[Any], where: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-    names, owner = number_values(owners)
+    names, owner = number_values(owners, where)
     for name in names:
         if name.lower() == SERVER:
             raise InputError(
                 f"{where}: a client may not be called '{name}', which is the star's hub; rename it"
             )
-        if not name or name != name.strip() or not name.isprintable():
-            raise InputError(f"{where}: {name!r} is no name for a client; use printable text, unpadded")
     return names, owner

@@ -100,6 +100,7 @@ def _read_source(value: object, info: ValidationInfo) -> str | Path | ArraysInMe
     path = resolve_path(Path(value).parent, info) / Path(value).name
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
+    _arrays(path)  # an .npz file's keys and shapes are checked here, once
     return path
 
 
@@ -131,13 +132,15 @@ Source = Annotated[
 ]
 Column = Annotated[
     str,
-    BeforeValidator(lambda name: str(name) if type(name) is int else name, json_schema_input_type=str | int),
+    BeforeValidator(
+        lambda name: str(name) if type(name) in (int, float) else name, json_schema_input_type=str | float
+    ),
 ]
 Columns = Annotated[
     tuple[Column, ...],
     BeforeValidator(
-        lambda names: [names] if isinstance(names, str | int) else names,
-        json_schema_input_type=list[str | int] | str,
+        lambda names: [names] if isinstance(names, str | int | float) else names,
+        json_schema_input_type=list[str | float] | str | float,
     ),
 ]
 PartitionOrWord = Annotated[

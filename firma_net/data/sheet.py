@@ -4,6 +4,8 @@ import csv
 import itertools
 import re
 import unicodedata
+from collections.abc import Generator
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -24,7 +26,7 @@ _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?", re.IGNORECASE)
 
 def column_key(name: str) -> str:
     """Names that differ only in case or spacing name the same column."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def no_such_column(name: str, names: list[str]) -> InputError:
@@ -39,14 +41,11 @@ def read_sheet(path: Path, label: str) -> tuple[pd.DataFrame, bool]:
         if path.suffix.lower() == ".parquet":
             return _tidy(*_read_parquet(path)), True
         row, separator, header = _find_header(path, label)
-        return _tidy(_read_csv(path, row, separator, len(header)), header), separator == ","
+        return _tidy(_read_csv(path, row, separator, header), header), separator == ","
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text; save it as 'CSV UTF-8'") from error
     except (csv.Error, pd.errors.ParserError) as error:
-        raise InputError(
-            f"{str(error).rpartition('error: ')[2].strip()}. Every row must fit the header, and a value that "
-            "holds the separator must stand between a pair of quotes"
-        ) from error
+        raise InputError(f"a quote may have been left open ({error})") from error
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(f"it cannot be read: {error}") from error
 
@@ -54,7 +53,7 @@ def read_sheet(path: Path, label: str) -> tuple[pd.DataFrame, bool]:
 def _check_size(rows: int, columns: int) -> None:
     if rows * columns > MAX_CELLS or columns > MAX_COLUMNS:
         limits = f"{MAX_CELLS:,} cells and {MAX_COLUMNS:,} columns"
-        raise InputError(f"it has {rows:,} rows of {columns:,} columns; the limits are {limits}")
+        raise InputError(f"it has {rows:,} or more rows of {columns:,} columns; the limits are {limits}")
 
 
 def _read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:
@@ -70,14 +69,12 @@ def _read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:
 
 def _find_header(path: Path, label: str) -> tuple[int, str, list[str]]:
     """Of the rows near the top that name the label, under any separator, the first with the most names."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(itertools.islice(file, TITLE_ROWS))
-    rows = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(lines)
-        for separator in ",;\t|"
-        if line.count(separator) or separator == ","
-    ]
+    rows = []
+    for separator in ",;\t|":
+        # Under the wrong separator, a wide row is one cell that is too long.
+        with closing(_records(path, separator)) as records, suppress(csv.Error):
+            for number, cells in enumerate(itertools.islice(records, TITLE_ROWS), 1):
+                rows.append((number, separator, cells))
     rows.sort(key=lambda row: -sum(bool(cell.strip()) for cell in row[2]))
     if not rows or not any(rows[0][2]):
         raise InputError("it is empty")
@@ -87,26 +84,40 @@ def _find_header(path: Path, label: str) -> tuple[int, str, list[str]]:
     raise no_such_column(label, [cell.strip() for cell in rows[0][2]])
 
 
-def _read_csv(path: Path, header_row: int, separator: str, width: int) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig") as file:
-        _check_size(sum(1 for _ in file), width)
-        file.seek(0)
-        # Read as a row, the header sets the width: pandas then refuses a longer row instead of shifting it.
-        frame = pd.read_csv(
-            file,
-            sep=separator,
-            header=None,
-            skiprows=header_row,
-            dtype=TEXT,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    return frame.set_axis(frame.index + header_row + 1).iloc[1:]
+def _records(path: Path, separator: str) -> Generator[list[str], None, None]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        yield from csv.reader(file, delimiter=separator, skipinitialspace=True)
+
+
+def _read_csv(path: Path, header_row: int, separator: str, header: list[str]) -> pd.DataFrame:
+    # pandas would pad a row that has lost a cell, and so move its values under other columns.
+    named = max(place for place, name in enumerate(header, 1) if name.strip())
+    for number, cells in enumerate(_records(path, separator), 1):
+        _check_size(number, len(header))
+        misfit = cells if len(cells) < named else cells[len(header) :]
+        if number > header_row and any(map(str.strip, misfit)):
+            raise InputError(
+                f"row {number} ('{separator.join(cells):.40}') has {len(cells)} cells and the header "
+                f"{named}. Give every column a cell, even an empty one; quote values that hold "
+                f"{separator!r}; delete notes"
+            )
+    frame = pd.read_csv(
+        path,
+        encoding="utf-8-sig",
+        sep=separator,
+        header=None,
+        skiprows=header_row - 1,
+        usecols=range(len(header)),
+        dtype=TEXT,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    return frame.set_axis(frame.index + header_row).iloc[1:]
 
 
 def _tidy(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    names = [name.strip() for name in header]
+    names = [" ".join(name.split()) for name in header]
     cells = pd.DataFrame({place: frame.iloc[:, place].fillna("").str.strip() for place in range(len(names))})
     repeats_header = (cells == names).all(axis=1)  # where files were joined end to end
     cells = cells[(cells != "").any(axis=1) & ~repeats_header]

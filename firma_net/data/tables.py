@@ -35,7 +35,7 @@ class Table:
         self._cells, point_format = read_sheet(settings.source, settings.label)
         self._names = {column_key(name): name for name in self._cells.columns}
         self._categorical = set(map(self._find, settings.categorical or ()))
-        self._missing = tuple(mark.strip().lower() for mark in settings.missing or ())
+        self._missing = tuple(mark.strip().lower().replace(",", ".") for mark in settings.missing or ())
         label = self._find(settings.label)
         site = None if settings.client_column is None else self._find(settings.client_column)
         ignored = set(map(self._find, settings.ignore or ()))
@@ -49,7 +49,8 @@ class Table:
         if not (columns := [column for column in columns if len(column.values)]):
             raise InputError("it has no column to learn from")
         shown = {min(column.marks) for column in columns if len(column.marks) == 1}
-        self._usual_mark = min(shown) if len(shown) == 1 else "." if point_format and not shown else None
+        shown |= {"."} if point_format else set()
+        self._usual_mark = min(shown) if len(shown) == 1 else None
 
         classes, y = number_classes(self._labels(label), f"column '{label}'")
         names, owner = None, None
@@ -95,7 +96,8 @@ class Table:
         if column.name in self._categorical or not column.marks:
             if column.name not in self._categorical:
                 column.refuse_if_not_text()
-            _, places = number_values(column.categories(exact=column.name in self._categorical))
+            categories = column.categories(exact=column.name in self._categorical)
+            _, places = number_values(categories, f"column '{column.name}'")
             return np.append(places, -1)[column.codes]
         numbers = column.numbers(self._settings.decimal, self._usual_mark)
         # In a table sorted by class, a row number would give the label away.
