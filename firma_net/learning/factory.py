@@ -6,14 +6,15 @@ import random
 import re
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from firma_net.errors import InputError, RunError
 from firma_net.learning.builtin import layers
@@ -21,6 +22,7 @@ from firma_net.learning.settings import ModelSettings, name_of
 from firma_net.settings import load_function
 
 _GLOBAL_GENERATORS = threading.RLock()
+_CLAIMED = WeakTensorKeyDictionary()
 _NOT_THE_USERS = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
 _ARGUMENTS = {
     "shape": r"(\w+_)?shape",
@@ -75,6 +77,13 @@ def make_module(model: ModelSettings, sample_shape: tuple[int, ...], classes: in
     return module.float()
 
 
+def claim(parameters: Sequence[Tensor]) -> None:
+    """A run must not start from what another has trained."""
+    if any(parameter in _CLAIMED for parameter in parameters):
+        raise InputError("model.factory returned the same layers twice; it must make new ones each time")
+    _CLAIMED.update(dict.fromkeys(parameters))
+
+
 def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: int) -> object:
     """Arguments are known by name. Required ones of other names get the feature count, then the classes."""
     values = {
@@ -102,8 +111,8 @@ def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: i
     # Only a whole (features, classes) pair is guessed: the lone argument of make(width) is neither.
     if required and len(required) != len(spare):
         raise InputError(
-            f"model.factory takes '{required[-1]}', which firma-net cannot supply; give it a default, or name "
-            "it features, input_shape, in_channels or classes"
+            f"model.factory takes '{required[-1]}', which firma-net cannot supply; give it a default, "
+            "or name it features, input_shape, in_channels or classes"
         )
     meanings |= zip(required, spare, strict=False)
     call = signature.bind_partial()

@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from firma_net.learning import kernels
+from firma_net.learning.dense import LAYERS, DenseStack
 
 
 class Gradients(Protocol):
@@ -51,7 +51,7 @@ def _channels_last(x: Tensor) -> Tensor:
 def _is_dense(layer: nn.Module) -> bool:
     if type(layer) is nn.LayerNorm:
         return layer.bias is not None
-    return type(layer) in (nn.Linear, nn.ReLU)
+    return type(layer) in LAYERS
 
 
 def _has_hooks(layer: nn.Module) -> bool:
@@ -74,90 +74,3 @@ class Autograd:
             return [None] * len(self._parameters)
         found: Sequence[Tensor | None] = torch.autograd.grad(loss, self._parameters, allow_unused=True)
         return [None if gradient is None else gradient.to_dense().contiguous() for gradient in found]
-
-
-class DenseStack:
-    """Linear, LayerNorm and ReLU layers, the first of them Linear, with no graph to build and walk."""
-
-    def __init__(self, layers: list[nn.Module], parameters: list[Tensor]) -> None:
-        places = {parameter: place for place, parameter in enumerate(parameters)}
-        self._count = len(parameters)
-        self._layers = [_DENSE[type(layer)](layer, places) for layer in layers]
-        learning = [depth for depth, layer in enumerate(self._layers) if layer.learns]
-        self._way_back = self._layers[learning[0] :][::-1] if learning else []
-
-    def scores(self, x: Tensor) -> Tensor:
-        x = x.flatten(1)
-        for layer in self._layers:
-            x = layer.forward(x)
-        return x
-
-    def __call__(self, x: Tensor, y: Tensor) -> Sequence[Tensor | None]:
-        gradient = self.scores(x).softmax(1)
-        gradient.scatter_(1, y.unsqueeze(1), -1.0, reduce="add").div_(y.shape[0])
-        found: dict[int | None, Tensor] = {}
-        for layer in self._way_back:
-            gradient = layer.backward(gradient, found, layer is not self._way_back[-1])
-        return [found.get(place) for place in range(self._count)]
-
-
-class _ReLU:
-    learns = False
-
-    def __init__(self, layer: nn.Module, places: dict[Tensor, int]) -> None:
-        pass
-
-    def forward(self, x: Tensor) -> Tensor:
-        self._output = x.relu_()
-        return x
-
-    def backward(self, gradient: Tensor, found: dict[int | None, Tensor], onward: bool) -> Tensor:
-        """Put the parameters' gradients in `found` by their places; return the input's, if `onward`."""
-        kernels.relu_backward_(gradient, self._output)
-        return gradient
-
-
-class _Linear:
-    def __init__(self, layer: nn.Linear, places: dict[Tensor, int]) -> None:
-        self._weight = layer.weight.detach()
-        self._bias = None if layer.bias is None else layer.bias.detach()
-        self._places = places.get(layer.weight), places.get(layer.bias)
-        self.learns = self._places != (None, None)
-
-    def forward(self, x: Tensor) -> Tensor:
-        self._input = x
-        return kernels.linear(x, self._weight, self._bias)
-
-    def backward(self, gradient: Tensor, found: dict[int | None, Tensor], onward: bool) -> Tensor:
-        weight, bias = self._places
-        if weight is not None:
-            found[weight] = kernels.linear(gradient.t(), self._input.t())
-        if bias is not None:
-            found[bias] = gradient.sum(0)
-        return kernels.linear(gradient, self._weight.t()) if onward else gradient
-
-
-class _LayerNorm:
-    def __init__(self, layer: nn.LayerNorm, places: dict[Tensor, int]) -> None:
-        self._affine, self._eps = (layer.weight.detach(), layer.bias.detach()), layer.eps
-        self._places = places.get(layer.weight), places.get(layer.bias)
-        self.learns = self._places != (None, None)
-
-    def forward(self, x: Tensor) -> Tensor:
-        output, mean, reciprocal = kernels.layer_norm(x, *self._affine, self._eps)
-        self._saved = x, mean, reciprocal
-        return output
-
-    def backward(self, gradient: Tensor, found: dict[int | None, Tensor], onward: bool) -> Tensor:
-        weight, bias = self._places
-        gradient, found[weight], found[bias] = kernels.layer_norm_backward(
-            gradient, *self._saved, *self._affine
-        )
-        return gradient
-
-
-_DENSE: dict[type, Callable[..., _ReLU | _Linear | _LayerNorm]] = {
-    nn.ReLU: _ReLU,
-    nn.Linear: _Linear,
-    nn.LayerNorm: _LayerNorm,
-}

@@ -4,7 +4,7 @@ They are here for speed: oneDNN's product is twice as fast as the default one on
 way to the fused updates, `torch.optim`, imports the compiler stack, which takes seconds.
 """
 
-from typing import cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,17 +14,21 @@ _ONEDNN = (
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
-_SMALL_PRODUCT = 1 << 20  # multiplications; below this, setting oneDNN up costs more than it saves
-_onednn_linear = torch.ops.mkldnn._linear_pointwise.default if _ONEDNN else None
+_onednn_linear: Any = torch.ops.mkldnn._linear_pointwise.default if _ONEDNN else None
+_linear = torch.nn.functional.linear
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x · weightᵀ + bias."""
-    if _onednn_linear and x.is_cpu and x.shape[0] * weight.numel() >= _SMALL_PRODUCT:
-        return cast(Tensor, _onednn_linear(x, weight, bias, "none", (), ""))
-    return torch.nn.functional.linear(x, weight, bias)
+def is_large(x: Tensor, multiplications: int) -> bool:
+    """Whether oneDNN can take a product on `x`, and saves more than its set-up costs."""
+    return _ONEDNN and x.is_cpu and multiplications >= 1 << 21
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, large: bool) -> Tensor:
+    """x · weightᵀ + bias, contiguous."""
+    product: Tensor = _onednn_linear(x, weight, bias, "none", (), "") if large else _linear(x, weight, bias)
+    return product
 
 
 def relu_backward_(gradient: Tensor, output: Tensor) -> None:
@@ -38,10 +42,9 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Ten
 
 def layer_norm_backward(
     gradient: Tensor, x: Tensor, mean: Tensor, reciprocal: Tensor, weight: Tensor, bias: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """The gradients of x, weight and bias."""
-    found = _layer_norm_backward(gradient, x, weight.shape, mean, reciprocal, weight, bias, (True,) * 3)
-    return cast(tuple[Tensor, Tensor, Tensor], found)
+    return tuple(_layer_norm_backward(gradient, x, weight.shape, mean, reciprocal, weight, bias, (True,) * 3))
 
 
 def adam_(

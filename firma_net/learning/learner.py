@@ -6,15 +6,17 @@ worker, after any other job.
 
 import io
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import IO
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from firma_net.data.shards import Rows, Shards
 from firma_net.errors import RunError
+from firma_net.learning.dense import DenseStack
 from firma_net.learning.factory import seeded, users_code
 from firma_net.learning.gradients import Gradients, gradients_of, stack_of
 from firma_net.learning.memory import PARTS, Layout, Moments, RunMemory
@@ -34,25 +36,23 @@ class Learner:
         self._recipe, self._file = recipe, file
         self._model = model = Model(recipe.model, shards, recipe.seed, device)
         shape = tuple(model.example.shape[1:])
-        self._train, self._test = (
-            Samples(shards, part, shape, device) for part in (shards.train, shards.test)
-        )
+        self._train = Samples(shards, shards.train, shape, device)
+        self._test = Samples(shards, shards.test, shape, device)
         layers, example = stack_of(model.module), model.example.to(device)
         self._gradients = {part: gradients_of(layers, model.parameters(part), example) for part in PARTS}
 
         # What comes before the head's first layer gives the same features in every epoch of a head phase.
         self._features: Gradients | None = None
-        head = set(model.parameters("head"))
-        cut = next((depth for depth, layer in enumerate(layers) if head & set(layer.parameters())), 0)
-        if cut:
+        model.train("head")
+        if cut := next((depth for depth, layer in enumerate(layers) if _learning(layer)), 0):
             frozen = gradients_of(layers[:cut], [], example)
-            model.module.eval()
             with seeded(0):
                 features = frozen.scores(example.clone())
             most = max(map(len, self._train.rows))
             if isinstance(features, Tensor) and features[0].nbytes * most <= FEATURE_BYTES:
                 self._features = frozen
                 self._gradients["head"] = gradients_of(layers[cut:], model.parameters("head"), features)
+        self._dense = all(isinstance(each, DenseStack) for each in self._gradients.values())
 
     @cached_property
     def _memory(self) -> RunMemory:
@@ -68,12 +68,12 @@ class Learner:
         return self._model.layout, self._model.weights()
 
     def train(self, slot: int, client: int, training: Training, round: int) -> tuple[float, bool]:
-        """Train the weights in `slot`, which stay as they were on divergence. Returns (accuracy, diverged)."""
+        """Train the weights in `slot`, unless they diverge. Returns (accuracy, diverged)."""
         model, memory = self._model, self._memory
         weights, counters = memory.slot(slot), memory.counters(client)
         model.load(weights, counters)
         with (
-            seeded(derive_seed(self._recipe.seed, "dropout", client, round)),
+            self._running("dropout", client, round),
             users_code(RunError, f"the model failed in training client {self._recipe.shards.names[client]}"),
         ):
             for index, phase in enumerate(training.phases):
@@ -94,11 +94,15 @@ class Learner:
         model.load(weights, model.layout.counters)
         with users_code(RunError, "the model failed in scoring"):
             for client in clients:
-                seed = derive_seed(self._recipe.seed, "scoring", client)
-                with seeded(seed):
+                with self._running("scoring", client):
                     if tuning:
                         model.load(weights, model.layout.counters)
-                        self._fit(client, tuning, self._fresh(tuning.part), stream(seed))
+                        self._fit(
+                            client,
+                            tuning,
+                            self._fresh(tuning.part),
+                            stream(self._recipe.seed, "tuning", client),
+                        )
                         if not np.isfinite(model.weights()).all():
                             model.load(weights, model.layout.counters)
                     rows = np.arange(len(self._test)) if pooled else self._test.rows[client]
@@ -119,30 +123,49 @@ class Learner:
     def _fit(self, client: int, phase: Phase, moments: Moments, shuffles: np.random.Generator) -> None:
         if not phase.epochs or not self._model.parameters(phase.part):
             return
-        self._model.train(phase.part)
         rows, size = self._train.rows[client], self._recipe.training.batch_size
-        inputs, gradients = self._inputs(rows, phase.part), self._gradients[phase.part]
-        optimizer = Optimizer(self._model, phase, moments)
+        optimizer, gradients = Optimizer(self._model, phase, moments), self._gradients[phase.part]
+        if not self._dense:
+            self._model.train(phase.part)
+        keys, inputs = self._inputs(rows, phase.part)
         for _ in range(phase.epochs):
-            for batch in self._batches(shuffles.permutation(len(rows)), size):
-                optimizer.step(gradients(inputs(batch), self._train.y(rows[batch])))
+            order = shuffles.permutation(len(rows))
+            labels = self._train.y(rows[order]).split(size)  # type: ignore[no-untyped-call]
+            for batch, y in zip(self._batches(keys[order], size), labels, strict=True):
+                found = gradients(inputs(batch), y)
+                if not self._dense:
+                    self._model.reclaim()
+                optimizer.step(found)
         optimizer.save()
 
-    def _inputs(self, rows: Rows, part: Part) -> Callable[[Rows], Tensor]:
-        """What the layers being trained are fed, for places in `rows`."""
+    def _inputs(self, rows: Rows, part: Part) -> tuple[Rows, Callable[[Rows], Tensor]]:
+        """A key for each row, and what the layers being trained are fed for some keys."""
         if part != "head" or not self._features:
-            return lambda batch: self._train.x(rows[batch])
-        features = torch.cat([self._features.scores(self._train.x(some)) for some in self._batches(rows)])
-        return lambda batch: features.index_select(0, torch.from_numpy(batch).to(features.device))
+            return rows, self._train.x
+        features = self._scores(self._features, self._train, rows).contiguous()
+        return np.arange(len(rows)), lambda keys: features.index_select(
+            0, torch.as_tensor(keys, device=features.device)
+        )
 
     def _accuracy(self, samples: Samples, rows: Rows) -> float:
-        self._model.module.eval()
-        scores = self._gradients["whole"].scores
-        hits = [(scores(samples.x(some)).argmax(1) == samples.y(some)).sum() for some in self._batches(rows)]
-        return sum(map(int, hits)) / len(rows)
+        if not self._dense:
+            self._model.module.eval()
+        scores = self._scores(self._gradients["whole"], samples, rows).cpu().numpy()
+        return int(np.count_nonzero(scores.argmax(1) == samples.labels[rows])) / len(rows)
+
+    def _scores(self, layers: Gradients, samples: Samples, rows: Rows) -> Tensor:
+        return torch.cat([layers.scores(samples.x(some)) for some in self._batches(rows)])
+
+    def _running(self, *purpose: str | int) -> AbstractContextManager[object]:
+        """A dense stack draws no random numbers and needs no autograd."""
+        return torch.inference_mode() if self._dense else seeded(derive_seed(self._recipe.seed, *purpose))
 
     def _batches(self, rows: Rows, size: int = SCORING_BATCH) -> Iterator[Rows]:
         for start in range(0, len(rows), size):
             if self._memory.abandoned:
                 raise RunError("the run has ended")
             yield rows[start : start + size]
+
+
+def _learning(layer: nn.Module) -> bool:
+    return any(each.training for each in layer.modules()) or any(p.requires_grad for p in layer.parameters())

@@ -12,36 +12,37 @@ from firma_net.learning.trainer import Phase
 
 
 class Optimizer:
-    """Works in place on `moments` where the model is on the CPU; otherwise `save` brings them back."""
+    """Takes over from `moments`, which are up to date again after `save`."""
 
     def __init__(self, model: Model, phase: Phase, moments: Moments) -> None:
         self._phase, self._moments = phase, moments
-        device = model.vector.device
-        self._steps = torch.zeros((), device=device)
-        self._flat = torch.from_numpy(moments.use_for(phase.optimizer)).to(device)
+        self._saved = torch.from_numpy(moments.use_for(phase.optimizer))
+        self._state = self._saved.to(model.vector.device)  # on the CPU, the same memory
+        self._steps = int(moments.steps[0])
+        self._steps_tensor = self._state.new_empty(())
         weights = [parameter.detach() for parameter in model.parameters(phase.part)]
         start = model.layout.extractor_size if phase.part == "head" else 0
-        places = [(int(weight.storage_offset()) - start, weight) for weight in weights]
-        self._tensors = [weights]
-        self._tensors += [
-            [flat[at : at + w.numel()].view(w.shape) for at, w in places] for flat in self._flat
+        # The weights, and views of each vector of state that are laid out like them.
+        self._tensors = [weights] + [
+            [self._state.as_strided(w.shape, w.stride(), at - start + w.storage_offset()) for w in weights]
+            for at in range(0, self._state.numel(), self._state.shape[1])
         ]
 
     def step(self, gradients: Sequence[Tensor | None]) -> None:
         """A parameter with no gradient stays as it is."""
         present, tensors = [gradient for gradient in gradients if gradient is not None], self._tensors
-        if len(present) < len(gradients):
-            tensors = [[t for t, g in zip(row, gradients, strict=True) if g is not None] for row in tensors]
         if not present:
             return
+        if len(present) < len(gradients):
+            tensors = [[t for t, g in zip(row, gradients, strict=True) if g is not None] for row in tensors]
         rate, momentum = self._phase.learning_rate, self._phase.momentum
-        self._moments.steps[0] += 1
+        self._steps += 1
         if self._phase.optimizer == "adam":
-            self._steps.fill_(int(self._moments.steps[0]))
-            kernels.adam_(tensors[0], present, tensors[1], tensors[2], self._steps, rate, momentum)
+            steps = self._steps_tensor.fill_(self._steps)
+            kernels.adam_(tensors[0], present, tensors[1], tensors[2], steps, rate, momentum)
         else:
             kernels.sgd_(tensors[0], present, tensors[1], rate, momentum)
 
     def save(self) -> None:
-        if not self._flat.is_cpu:
-            torch.from_numpy(self._moments.use_for(self._phase.optimizer)).copy_(self._flat)
+        self._moments.steps[0] = self._steps
+        self._saved.copy_(self._state)

@@ -28,6 +28,8 @@ _ENVIRONMENT = {
     # Otherwise glibc hands every step's tensors back to the kernel, and they fault in again page by page.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    # Huge pages, and cheaper small allocations: a few per cent each.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mxfast=0:glibc.malloc.tcache_count=200",
 }
 
 
@@ -56,13 +58,22 @@ class _Worker:
         self.process: subprocess.Popen[bytes] | None = None
         self.thread: threading.Thread | None = None
         if not own_process:
-            arguments = Connection(theirs.detach()), device
-            self.thread = threading.Thread(target=worker.serve, args=arguments, name="training", daemon=True)
+            arguments = theirs.detach(), device
+            self.thread = threading.Thread(target=worker.work, args=arguments, name="training", daemon=True)
             self.thread.start()
             return
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", worker.__name__, str(os.getpid()), str(theirs.fileno()), device],
+                [
+                    sys.executable,
+                    "-u",
+                    "-P",
+                    "-m",
+                    worker.__name__,
+                    str(os.getpid()),
+                    str(theirs.fileno()),
+                    device,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a model prints must not land in --json's output
                 pass_fds=[theirs.fileno()],
@@ -151,7 +162,7 @@ class Pool:
     def _send(self, to: _Worker, job: Job, slot: int) -> None:
         if job.run not in to.runs:
             to.runs.add(job.run)
-            to.connection.send(("open", job.run))
+            to.connection.send(("open", job.run, len(self._files[job.run])))
             for file in self._files[job.run]:
                 send_handle(to.connection, file.fileno(), 0)
         to.connection.send(("job", job.run, job.method, (slot, *job.arguments)))

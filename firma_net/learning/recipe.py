@@ -1,14 +1,25 @@
 """What a worker is told about a run, once."""
 
+import inspect
+import io
+import marshal
 import mmap
+import sys
+import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import IO
 
 import numpy as np
 
 from firma_net.data.shards import Shards
+from firma_net.errors import InputError
 from firma_net.learning.settings import ModelSettings, TrainingSettings
+
+_BY_VALUE = threading.Lock()  # cloudpickle has one register of modules
 
 
 @dataclass(frozen=True)
@@ -27,3 +38,31 @@ class Recipe:
             x = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), split.x.dtype)
             splits.append(replace(split, x=x.reshape(-1, *split.x.shape[1:])))
         return replace(self.shards, train=splits[0], test=splits[1])
+
+
+def pickled(value: Recipe | ModelSettings) -> bytes:
+    """A factory that a worker could not import, such as one from a notebook or a script, goes by value."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> object:
+            if isinstance(value, CodeType):  # cloudpickle would drop the file's name, which tracebacks need
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
+    factory = (value.model if isinstance(value, Recipe) else value).factory
+    module = inspect.getmodule(factory) if callable(factory) else None
+    with _BY_VALUE, ExitStack() as undo:
+        if module and not _importable(module):
+            cloudpickle.register_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        try:
+            Pickler(file := io.BytesIO()).dump(value)
+            return file.getvalue()
+        except Exception as error:
+            raise InputError(f"model.factory holds something that cannot be copied: {error}") from error
+
+
+def _importable(module: ModuleType) -> bool:
+    places = (Path(folder, *module.__name__.split(".")) for folder in sys.path)
+    return any(place.is_dir() or place.with_suffix(".py").is_file() for place in places)

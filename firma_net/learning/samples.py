@@ -11,7 +11,8 @@ class Samples:
     def __init__(self, shards: Shards, split: Split, shape: tuple[int, ...], device: torch.device) -> None:
         assert split.x is not None
         self.rows = split.rows
-        self._x, self._y, self._shape, self._device = split.x, split.y, shape, device
+        self.labels, self._x = split.y, split.x.reshape(-1, *shape)
+        self._device, self._elsewhere = device, device.type != "cpu"
         self._scaling = []
         if shards.scale is not None:
             for factor in (shards.scale, 0 if shards.shift is None else shards.shift):
@@ -19,10 +20,12 @@ class Samples:
                 self._scaling.append(torch.tensor(spread, dtype=torch.float32, device=device))
 
     def __len__(self) -> int:
-        return len(self._y)
+        return len(self.labels)
 
     def x(self, rows: Rows) -> Tensor:
-        x = torch.from_numpy(self._x.take(rows, axis=0).reshape(len(rows), *self._shape)).to(self._device)
+        x = torch.from_numpy(self._x.take(rows, axis=0))
+        if self._elsewhere:
+            x = x.to(self._device)
         if not self._scaling:
             return x
         scale, shift = self._scaling
@@ -30,4 +33,4 @@ class Samples:
         return torch.addcmul(shift, x, scale, out=x)
 
     def y(self, rows: Rows) -> Tensor:
-        return torch.from_numpy(self._y[rows]).to(self._device)
+        return torch.from_numpy(self.labels[rows]).to(self._device)

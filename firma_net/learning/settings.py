@@ -25,7 +25,8 @@ _KEYS = {"kind": ("hidden", "layer_norm"), "factory": ("private",), "parameters"
 
 
 def _factory(value: object, info: ValidationInfo) -> Factory:
-    if isinstance(value, type) or (callable(value) and not hasattr(value, "state_dict")):
+    is_module = hasattr(value, "state_dict") and not isinstance(value, type)
+    if callable(value) and not is_module:
         return value
     if not isinstance(value, str):
         raise ValueError("expected file.py:function, or a function that returns a new model")

@@ -16,7 +16,7 @@ from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning.memory import RunMemory, nameless_file
 from firma_net.learning.pool import JOBS_AHEAD, Job, Pool
-from firma_net.learning.recipe import Recipe
+from firma_net.learning.recipe import Recipe, pickled
 from firma_net.learning.settings import ModelSettings, TrainingSettings
 from firma_net.learning.torch_trainer import TorchTrainer
 
@@ -73,7 +73,7 @@ class Workers:
         )
         recipe = Recipe(bare, model, training, seed, self._pool.size * JOBS_AHEAD)
         run = next(self._runs)
-        with nameless_file(_pickled(recipe)) as recipe_file, nameless_file() as memory_file:
+        with nameless_file(pickled(recipe)) as recipe_file, nameless_file() as memory_file:
             self._pool.open_run(run, [recipe_file, memory_file, self._shared(train), self._shared(test)])
             memory = None
             try:
@@ -109,12 +109,3 @@ def _checked(device: str) -> str:
 
         find(name)
     return name
-
-
-def _pickled(recipe: Recipe) -> bytes:
-    import cloudpickle  # it carries a factory from a notebook or a script by value
-
-    try:
-        return bytes(cloudpickle.dumps(recipe))
-    except Exception as error:
-        raise InputError(f"model.factory holds something that cannot be sent to a worker: {error}") from error

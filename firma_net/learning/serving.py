@@ -1,0 +1,66 @@
+"""A worker's side of its connection. It answers each job, in order, with (result, error).
+
+It is told ("open", run, count), followed by that many files: the recipe, the memory, and the training and
+test samples; then ("job", run, method, arguments) any number of times; and at last ("close", run).
+"""
+
+import gc
+import mmap
+import os
+import pickle
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import IO
+
+import torch
+
+from firma_net.errors import InputError, RunError
+from firma_net.learning.devices import ready
+from firma_net.learning.learner import Learner
+
+
+class _Runs:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self.files: dict[int, list[IO[bytes]]] = {}
+        self._learners: dict[int, Learner] = {}
+
+    def answer(self, run: int, method: str, arguments: tuple[object, ...]) -> tuple[object, Exception | None]:
+        try:
+            return getattr(self._learner(run), method)(*arguments), None
+        except (InputError, RunError) as error:
+            return None, error
+        except Exception:
+            return None, RunError(f"a training worker failed:\n{traceback.format_exc()}")
+
+    def close(self, run: int) -> None:
+        self._learners.pop(run, None)
+        for file in self.files.pop(run):
+            file.close()
+
+    def _learner(self, run: int) -> Learner:
+        if run not in self._learners:
+            recipe_file, memory, *samples = self.files[run]
+            recipe = pickle.loads(mmap.mmap(recipe_file.fileno(), 0))
+            self._learners[run] = Learner(recipe, recipe.with_samples(samples), memory, self._device)
+        return self._learners[run]
+
+
+def serve(connection: Connection, device_name: str) -> None:
+    with ready(device_name) as device, suppress(EOFError, ConnectionError):
+        runs = _Runs(device)
+        try:
+            while True:
+                match connection.recv():
+                    case "open", run, count:
+                        runs.files[run] = [os.fdopen(recv_handle(connection), "r+b") for _ in range(count)]
+                    case "job", run, method, arguments:
+                        connection.send(runs.answer(run, method, arguments))
+                    case "close", run:
+                        runs.close(run)
+                        gc.collect()  # modules hold cycles
+        finally:
+            for run in list(runs.files):
+                runs.close(run)

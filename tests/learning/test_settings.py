@@ -1,0 +1,91 @@
+import subprocess
+import sys
+
+import pytest
+from pydantic import ValidationError
+from torch import nn
+
+from firma_net.errors import InputError
+from firma_net.learning.blueprint import blueprint
+from firma_net.learning.factory import make_module
+from firma_net.learning.settings import ModelSettings, TrainingSettings
+
+
+@pytest.mark.parametrize(
+    ("given", "dump"),
+    [
+        ({}, {"kind": "mlp", "hidden": [256, 256, 128], "layer_norm": True}),
+        ({"kind": "CNN", "layer_norm": False}, {"kind": "cnn", "hidden": [128], "layer_norm": False}),
+        ({"hidden": 32}, {"kind": "mlp", "hidden": [32], "layer_norm": True}),
+        ({"parameters": "7e9"}, {"parameters": 7 * 10**9, "operations_per_sample": 14e9}),
+        (
+            {"parameters": 5.0, "operations_per_sample": "1e3"},
+            {"parameters": 5, "operations_per_sample": 1e3},
+        ),
+        ({"factory": f"{__file__}:make", "private": 2}, {"factory": f"{__file__}:make", "private": ["2"]}),
+    ],
+)
+def test_a_dump_holds_the_defaults_and_reads_back(given, dump):
+    model = ModelSettings.model_validate(given)
+    assert model.model_dump(mode="json") == dump
+    assert ModelSettings.model_validate(dump) == model
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"kind": "mlp", "parameters": 5}, "kind and parameters each give a model"),
+        ({"parameters": 5, "hidden": [3]}, "'hidden' would do nothing"),
+        ({"private": "head"}, "goes with 'factory'"),
+        ({"operations_per_sample": 5}, "goes with 'parameters'"),
+        ({"hidden": []}, "at least one layer"),
+        ({"hidden": [0]}, "greater than or equal to 1"),
+        ({"hidden": [True]}, "whole number"),
+        ({"hidden": [10**9]}, "65536"),
+        ({"parameters": "7B"}, "such as 25000000 or 7e9"),
+        ({"parameters": 1.5}, "fractional"),
+        ({"parameters": "1e999"}, "finite"),
+        ({"factory": "model.py"}, "file.py:function"),
+        ({"factory": nn.Linear(1, 1)}, "function that returns a new model"),
+    ],
+)
+def test_one_mistake_gives_one_message(given, message):
+    with pytest.raises(ValidationError, match=message) as caught:
+        ModelSettings.model_validate(given)
+    assert caught.value.error_count() == 1
+
+
+def test_the_schema_describes_every_key():
+    for section in (ModelSettings, TrainingSettings):
+        assert all(key["description"] for key in section.model_json_schema()["properties"].values())
+
+
+def test_the_papers_model_has_its_size(make_shards):
+    found = blueprint(ModelSettings(), make_shards(shape=(1, 28, 28)))
+    assert (found.extractor_size, found.head_size) == (785 * 256 + 257 * 256 + 257 * 128 + 4 * 256, 129 * 3)
+
+
+@pytest.mark.parametrize("given", [{}, {"hidden": [7]}, {"layer_norm": False}, {"kind": "cnn"}])
+def test_closed_forms_equal_torchs_counter(make_shards, given):
+    shards, model = make_shards(shape=(3, 9, 10)), ModelSettings(**given)
+    counted = ModelSettings(factory=lambda shape, classes: make_module(model, shape, classes))
+    assert blueprint(model, shards) == blueprint(counted, shards)
+
+
+def test_a_size_alone_is_a_blueprint():
+    found = blueprint(ModelSettings(parameters="7e9"), None)
+    assert (found.extractor_size, found.forward_operations) == (7 * 10**9, 14e9)
+    assert found.step_operations == {"head": 14e9, "extractor": 42e9, "whole": 42e9}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [({"kind": "cnn"}, "needs images"), ({"hidden": [65536] * 2}, "may have")]
+)
+def test_a_built_in_model_that_cannot_be_is_refused(make_shards, given, message):
+    with pytest.raises(InputError, match=message):
+        blueprint(ModelSettings(**given), make_shards())
+
+
+def test_the_main_process_does_without_torch():
+    script = "import sys, firma_net.learning.blueprint, firma_net.learning.workers; print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
