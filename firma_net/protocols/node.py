@@ -93,7 +93,7 @@ class Node:
         self._shared = value if value.dtype == self._shared.dtype else value.astype(np.float32)
 
     def random(self, *purpose: str | int) -> np.random.Generator:
-        """A stream that follows from the seed and `purpose`. Every node gets the same for the same purpose."""
+        """A stream that follows from the seed and `purpose`. All nodes get the same for one purpose."""
         return stream(self.terms.seed, "protocol", *purpose)
 
     async def train(self, training: Training) -> Outcome:

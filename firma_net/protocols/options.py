@@ -18,7 +18,7 @@ LearningRate = Annotated[Number, Field(gt=0, description="The optimiser's step s
 
 
 class Options(Settings):
-    """A protocol's entry in the scenario. Subclass it to add options, and to say what the protocol is like."""
+    """A protocol's entry in the scenario. A subclass adds options, and says what the protocol is like."""
 
     topology: ClassVar[Topology] = "graph"
     shares_head: ClassVar[bool] = False  # whether `node.shared` is the whole model, and not θ alone
@@ -39,7 +39,7 @@ class Options(Settings):
 
     def planned_messages(self, clients: int, rounds: int) -> int:
         """How many messages a run without faults sends, so that an absurd one is refused at once."""
-        return 2 * clients * rounds
+        return rounds * clients * min(2, clients - 1)
 
 
 class _Optimised(Options):

@@ -26,7 +26,7 @@ def ring_cost(class_counts: ArrayLike, order: Sequence[int]) -> float:
 
 
 def two_opt(class_counts: ArrayLike) -> list[int]:
-    """From the identity order, reverse each stretch that lowers the cost, first found first. 0 stays first."""
+    """From the identity order, reverse each stretch found to lower the cost. Client 0 stays first."""
     directions = _directions(class_counts)
     count = len(directions)
     order = np.arange(count + 1) % count  # closed, with client 0 at both ends

@@ -1,4 +1,4 @@
-"""The star: a server that goes on without absent clients, and clients that stand still without their server."""
+"""The star: its server goes on without absent clients, and its clients stand still without the server."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -76,7 +76,7 @@ def check_trainable(scenario: Scenario) -> None:
     }
     if keys := [key for key, value in stand_ins.items() if value]:
         raise InputError(
-            f"with {' and '.join(keys)} there is nothing real to train; use `estimate`, or `sweep --no-training`"
+            f"with {' and '.join(keys)} there is nothing to train; use estimate, or sweep --no-training"
         )
 
 
@@ -103,6 +103,6 @@ def _check_memory(clients: int, sizes: Blueprint) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if least > memory:
         raise InputError(
-            f"{clients:,} clients with {parameters:,} parameters each need over {format_bytes(least)} of memory, "
-            f"and this machine has {format_bytes(memory)}; `estimate` gives their time and bytes"
+            f"{clients:,} clients with {parameters:,} parameters each need over {format_bytes(least)} of "
+            f"memory, and this machine has {format_bytes(memory)}; estimate gives their time and bytes"
         )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -25,11 +26,14 @@ class Document:
 def parse(text: str, where: str) -> Document:
     """Aliases are written out as copies, so that changing one place never changes another."""
     yaml, document = YAML(typ="safe", pure=True), Document()
+    yaml.max_depth = MAX_DEPTH
     try:
         root = yaml.compose(text)
         if root:
             _check_size(root, {}, 0)
             document.data = _Reader(yaml, document).read(root, ())
+    except (RecursionError, MaxDepthExceededError):
+        raise InputError(f"{where} is nested more than {MAX_DEPTH} deep, or an alias holds itself") from None
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
@@ -37,8 +41,6 @@ def parse(text: str, where: str) -> Document:
         raise InputError(
             f"{where}, line {mark.line + 1}: not valid YAML: {error.problem}{context}{hint}"
         ) from None
-    except RecursionError:
-        raise InputError(f"{where} is nested more than {MAX_DEPTH} deep, or an alias holds itself") from None
     except (YAMLError, ValueError, KeyError) as error:
         raise InputError(f"{where} cannot be read: {error}") from None
     return document

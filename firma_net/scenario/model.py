@@ -118,8 +118,8 @@ class Scenario(Settings):
             messages = options.planned_messages(clients, rounds)
             if max(messages, clients * rounds) > MAX_MESSAGES:
                 raise ValueError(
-                    f"{options.label} with {clients:,} clients and {rounds:,} rounds takes {messages:,} messages "
-                    f"and {clients * rounds:,} trainings; the limit for each is {MAX_MESSAGES:,}"
+                    f"{options.label} with {clients:,} clients and {rounds:,} rounds takes {messages:,} "
+                    f"messages and {clients * rounds:,} trainings; the limit for each is {MAX_MESSAGES:,}"
                 )
         return protocols
 

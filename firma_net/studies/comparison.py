@@ -27,7 +27,7 @@ def compare(
     device: str = "cpu",
     watcher: Watcher | None = None,
 ) -> Results:
-    """Writes a run folder at `out`, if given. After Ctrl-C, the results hold the rounds that were finished."""
+    """Writes a run folder at `out`, if given. After Ctrl-C, the results hold the finished rounds."""
     if out:
         check_vacant(out)
     if training:

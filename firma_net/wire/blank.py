@@ -64,11 +64,14 @@ class Blank(np.lib.mixins.NDArrayOperatorsMixin):
             return first.astype(options.get("dtype") or first.dtype)
         if function in _REDUCTIONS:
             return first._reduce(*args[1:2] or [options.get("axis")])
+        if function is np.where and len(args) == 3:
+            shape = np.broadcast_shapes(*(getattr(value, "shape", ()) for value in args))
+            return Blank(shape, np.result_type(*(getattr(value, "dtype", value) for value in args[1:])))
         if function is np.stack and len(args) == 1 and not options.get("axis"):
             return Blank((len(first), *self.shape), self.dtype)
         if function is np.concatenate and len(self.shape) == 1:
             return Blank((sum(map(len, first)),), self.dtype)
-        _refuse(f"numpy.{function.__name__}")
+        return _refuse(f"numpy.{function.__name__}")
 
     def _reduce(self, axis: int | None = None) -> "Blank":
         return Blank(() if axis is None else tuple(np.delete(self.shape, axis).tolist()), self.dtype)
