@@ -1,12 +1,15 @@
 """`simulate` and `estimate`."""
 
+import contextlib
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from firma_net.cli.plumbing import INTERRUPTED, default_folder, print_json, read_draft, run_flags
+from firma_net.cli.plumbing import INTERRUPTED, console_for, default_folder, print_json, read_draft, run_flags
 
 
 @click.command()
@@ -23,14 +26,41 @@ def estimate(**flags: Any) -> None:
     _compare(training=False, **flags)
 
 
+for flag in estimate.params:
+    if isinstance(flag, click.Option) and flag.name in ("workers", "device"):
+        flag.help, flag.show_default = "Does not apply, since nothing is trained.", False
+
+
 def _compare(
     training: bool, file: Path, assignments: tuple[str, ...], out: Path | None, as_json: bool, **machine: Any
 ) -> None:
-    from firma_net.studies.comparison import compare
+    with stdout_kept_clear() if as_json else contextlib.nullcontext():
+        draft = read_draft(file, assignments)
+        scenario = draft.check()
 
-    draft = read_draft(file, assignments)
-    results = compare(draft.check(), training=training, out=out or default_folder(draft.name), **machine)
+        from firma_net.studies.comparison import compare
+        from firma_net.views.comparison import print_comparison
+        from firma_net.views.live import watch
+
+        console, out = console_for(as_json), out or default_folder(draft.name)
+        title = f"firma-net {'simulate' if training else 'estimate'} {file.name}"
+        with watch(console, title, scenario, training=training) as watcher:
+            results = compare(scenario, training=training, out=out, watcher=watcher, **machine)
+        print_comparison(console, results)
     if as_json:
         print_json(results.summary())
     if results.interrupted:
         sys.exit(INTERRUPTED)
+
+
+@contextlib.contextmanager
+def stdout_kept_clear() -> Iterator[None]:
+    """Whatever users' code prints, here or in a worker process, goes to standard error."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,150 @@
+"""Curves on axes with units. Time and bytes are logarithmic: protocols differ a thousandfold in them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from rich.cells import cell_len
+
+from firma_net.views.canvas import Canvas, Point
+from firma_net.views.terminal import shorten
+
+Tick = tuple[float, str]
+Ticks = Sequence[Sequence[Tick]]  # the roundest first; later ranks fill the room that is left
+
+
+def _ticks(units: Sequence[tuple[str, float, int]], digits: Sequence[int]) -> list[Tick]:
+    """For each (unit, size, limit): digit × 10ⁿ of it, below the limit."""
+    numbers = [digit * 10**power for power in range(6) for digit in digits]
+    return [(n * size, f"{n} {unit}") for unit, size, limit in units for n in numbers if n < limit]
+
+
+_TIMES = [
+    ("us", 1e-6, 1000),
+    ("ms", 1e-3, 1000),
+    ("s", 1, 60),
+    ("min", 60, 60),
+    ("h", 3600, 24),
+    ("d", 86400, 10**6),
+]
+_SIZES = [(f"{prefix}B", 1000**power, 1000) for power, prefix in enumerate(["", *"kMGTPE"])]
+SECONDS: Ticks = [_ticks(_TIMES, [1]), _ticks(_TIMES, [3])]
+BYTES: Ticks = [_ticks(_SIZES, [1]), _ticks(_SIZES, [3])]
+_PERCENTS: Ticks = [[(n / 100, f"{n}%") for n in range(100, -1, -step)] for step in (50, 20, 10, 5, 2, 1)]
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: Ticks
+    logarithmic: bool = True
+
+    @classmethod
+    def of_amounts(cls, values: Sequence[float], ticks: Ticks) -> Self:
+        """At least a factor of ten, which always holds a tick."""
+        low = min(values) / 1.1
+        return cls(low, max(max(values) * 1.1, low * 10), ticks)
+
+    @classmethod
+    def of_accuracies(cls, values: Sequence[float], rows: int) -> Self:
+        """Up to 100%, with the finest round step that leaves a row between two labels."""
+        for step in _PERCENTS:
+            size = step[0][0] - step[1][0]
+            if (1 - min(values)) / size > max((rows - 1) / 1.5, 1) and step is not _PERCENTS[0]:
+                break
+            chosen, low = step, 1 - size * max(math.ceil((1 - min(values)) / size - 1e-9), 1)
+        return cls(low - 1e-9, 1, [chosen], logarithmic=False)
+
+    def share(self, value: float) -> float:
+        if self.logarithmic:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+    def visible(self, room: int, spacing: float) -> list[Tick]:
+        """The ticks that get `spacing` cells each, out of `room`."""
+        chosen: list[Tick] = []
+        for rank in self.ticks:
+            if len(chosen) > 3:
+                break
+            for tick in rank:
+                if self.low <= tick[0] <= self.high and all(
+                    abs(self.share(tick[0]) - self.share(other)) * room >= spacing for other, _ in chosen
+                ):
+                    chosen.append(tick)
+        return chosen
+
+
+@dataclass(frozen=True)
+class Curve:
+    label: str
+    letter: str
+    colour: str
+    points: Sequence[Point]
+    pen: str = ""  # for a terminal with no braille or no colour
+
+
+def draw_chart(
+    canvas: Canvas, curves: Sequence[Curve], x_ticks: Ticks, *, target: float | None = None
+) -> None:
+    """Below a heading in row 0. With a `target`, y is an accuracy, and otherwise bytes.
+
+    A curve with no x above zero, as `local` has no bytes, is a level line at its last accuracy.
+    """
+    rows = canvas.height - 2
+    xs = [x for curve in curves for x, _ in curve.points if x > 0]
+    ys = [y for curve in curves for _, y in curve.points if y > 0 or target is not None]
+    if not ys:
+        canvas.write(2, 1 + rows // 2, "nothing to draw yet", "dim")
+        return
+    across = Axis.of_amounts(xs or [1], x_ticks)
+    up = Axis.of_amounts(ys, BYTES) if target is None else Axis.of_accuracies([*ys, target], rows)
+    margin = 7 if target is None else 5
+    plot = Canvas(canvas.width - margin, rows)
+    columns = plot.width - 2  # the last is for a curve's letter
+
+    def place(x: float, y: float) -> Point:
+        return across.share(x) * columns, (1 - up.share(y)) * (rows - 1)
+
+    def level(y: float) -> int:
+        return round(place(across.low, y)[1])
+
+    if target is not None:
+        plot.write(0, level(target), "┄" * plot.width, "dim")
+    ends = []
+    for curve in sorted(curves, key=lambda curve: any(x for x, _ in curve.points)):  # level lines go behind
+        if points := [place(x, y) for x, y in curve.points if x > 0 and (y > 0 or target is not None)]:
+            ends.append((curve, points[-1], curve.label))
+            plot.line(points, curve.colour, curve.pen)
+        elif curve.points and target is not None:
+            start = place(across.low, curve.points[-1][1])
+            ends.append((curve, start, f"{curve.label}, 0 B"))
+            for column in range(0, plot.width, 2):
+                plot.line([(column, start[1])], curve.colour, curve.pen)
+    _name_ends(plot, ends)
+    canvas.paste(margin, 1, plot)
+    for row in range(rows):
+        canvas.write(margin - 1, 1 + row, "│", "dim")
+    for value, label in up.visible(rows - 1, 1.4):
+        canvas.write(0, 1 + level(value), f"{label:>{margin - 1}}┤", "dim")
+    canvas.write(margin - 1, rows + 1, "└" + "─" * plot.width, "dim")
+    for value, label in across.visible(columns, 8) if xs else ():
+        column = margin + round(across.share(value) * columns)
+        if not canvas.write_if_free(column, rows + 1, f"┴{label}", "dim", over="─"):
+            canvas.write_if_free(column - len(label), rows + 1, f"{label}┴", "dim", over="─")
+
+
+def _name_ends(plot: Canvas, ends: Sequence[tuple[Curve, Point, str]]) -> None:
+    """Each curve ends in its letter, with its label beside that where there is room."""
+    taken: list[tuple[int, int]] = []
+    for curve, (x, y), _ in ends:
+        spots = [(round(x) + shift, round(y)) for shift in (0, 1, -1, -2, -3, -4, -5, -6, -7)]
+        taken.append(next((spot for spot in spots if spot not in taken and spot[0] >= 0), spots[0]))
+        plot.write(*taken[-1], curve.letter, f"bold reverse {curve.colour}")
+    for (curve, _, label), (x, y) in zip(ends, taken, strict=True):
+        label = shorten(label, 16)
+        before = x - cell_len(label) + 1
+        for spot in ((x + 2, y), (before, y - 1), (x, y - 1), (before, y + 1), (x, y + 1)):
+            if plot.write_if_free(*spot, label, curve.colour, over=" ┄"):
+                break

@@ -1,0 +1,145 @@
+"""The ring or the star, with what each node is doing: a circle while the nodes fit on one, and then rows."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from firma_net.results.recorder import Recorder
+from firma_net.results.timesheet import State
+from firma_net.views.canvas import Canvas, Point
+from firma_net.views.terminal import shorten
+from firma_net.views.text import plain
+
+LOOKS = {
+    State.COMPUTE: ("●", "training", "green"),
+    State.TRANSFER: ("◆", "sending", "cyan"),
+    State.WAITING: ("○", "waiting", "none"),
+    State.OFFLINE: ("×", "offline", "bold red"),
+}
+SHAPES = {"ring": "ring", "star": "star", "graph": "own graph", "none": "no exchange"}
+
+
+class Nodes:
+    """The states at one moment, with the clients in the order that the ring has adopted."""
+
+    def __init__(self, recorder: Recorder, *, ascii_only: bool) -> None:
+        states, self._order = recorder.states(), recorder.order
+        self._topology, self._names = recorder.heading.topology, recorder.names
+        self._clients = [states[client] for client in self._order]
+        self._server = states[-1] if self._topology == "star" else None
+        self._pen = ":" if ascii_only else ""
+
+    def draw(self, canvas: Canvas) -> None:
+        if not self._draw_circle(canvas):
+            self._draw_rows(canvas)
+
+    def draw_legend(self, canvas: Canvas) -> None:
+        """With the number of clients in each state, in as many rows as the canvas has."""
+        counts, across = Counter(self._clients), len(LOOKS) // canvas.height
+        room = min(canvas.width // across, 18)
+        for place, (state, (mark, word, style)) in enumerate(LOOKS.items()):
+            x, y = place % across * room, place // across
+            canvas.write(x, y, mark, style)
+            text = f"{counts[state]} {word}"
+            canvas.write(
+                x + 2, y, text if len(text) < room - 1 else word[: room - 3], "" if counts[state] else "dim"
+            )
+
+    def draw_strip(self, canvas: Canvas) -> None:
+        """All in one row, for a low window."""
+        x = canvas.write(0, 0, f"{SHAPES[self._topology]} ", "bold")
+        if self._server is not None:
+            x = self._write_server(canvas, x, 0) + 1
+        named = [f"{plain(self._names[client])} " for client in self._order[: canvas.width]]
+        if x + sum(map(cell_len, named)) + len(named) <= canvas.width + 1:
+            for state, name in zip(self._clients, named, strict=True):
+                x = canvas.write(_mark(canvas, x, 0, state), 0, name, "dim")
+        else:
+            for state in self._grouped(canvas.width - x)[0]:
+                x = _mark(canvas, x, 0, state)
+
+    def _write_server(self, canvas: Canvas, x: int, y: int, name: str = " server") -> int:
+        assert self._server is not None
+        mark, _, style = LOOKS[self._server]
+        return canvas.write(x, y, f"[{mark}]{name}", style)
+
+    def _draw_circle(self, canvas: Canvas) -> bool:
+        count, tall = len(self._clients), min((canvas.height - 1) // 2, canvas.width // 4)
+        if count > 5 * tall:
+            return False
+        names = [plain(self._names[client]) for client in self._order]
+        longest = min(max(map(cell_len, names)), canvas.width // 4)
+        wide = min(2.2 * tall, (canvas.width - 1) // 2 - longest - 1)
+        centre = (canvas.width - 1) // 2, (canvas.height - 1) // 2
+
+        def at(turn: float) -> Point:
+            return centre[0] + wide * math.sin(math.tau * turn), centre[1] - tall * math.cos(math.tau * turn)
+
+        spots = [(round(x), round(y)) for x, y in (at(place / count) for place in range(count))]
+        if len(set(spots)) < count:
+            return False
+        if self._topology == "ring" and count > 1:
+            canvas.line([at(step / 60) for step in range(61)], "dim", self._pen)
+        if self._server is not None:
+            for spot, state in zip(spots, self._clients, strict=True):
+                if State.OFFLINE not in (state, self._server):
+                    canvas.line(
+                        [centre, spot], LOOKS[state][2] if state == State.TRANSFER else "dim", self._pen
+                    )
+            self._write_server(canvas, centre[0] - 1, centre[1], "")
+            canvas.write(centre[0] - 3, centre[1] + 1, "server", LOOKS[self._server][2])
+        for (x, y), state in zip(spots, self._clients, strict=True):
+            _mark(canvas, x, y, state)
+        for (x, y), state, name in zip(spots, self._clients, names, strict=True):
+            room = canvas.width - x - 1 if x >= centre[0] else x
+            row = [other for other, height in spots if height == y]
+            name = shorten(name, room - 1)
+            style = LOOKS[state][2] if state == State.OFFLINE else ""
+            if x >= centre[0] and x == max(row):
+                canvas.write(x + 1, y, f" {name}", style)
+            elif x == min(row):
+                canvas.write(x - cell_len(name) - 1, y, f"{name} ", style)
+            elif min(abs(other - x) for other in row if other != x) > cell_len(name) + 1:
+                canvas.write(x + 1 if x >= centre[0] else x - cell_len(name), y, name, style)
+        return True
+
+    def _draw_rows(self, canvas: Canvas) -> None:
+        """A ring winds back and forth, and returns along the left edge. A star hangs from its server."""
+        top, across = int(self._server is not None), canvas.width - 3
+        ring = self._topology == "ring"
+        most_rows = (canvas.height - top - 1) // (1 + ring) * (1 + ring)
+        step = 2 if len(self._clients) <= across // 2 * most_rows else 1
+        states, group = self._grouped(across // step * most_rows)
+        rows = math.ceil(len(states) / (across // step))
+        rows += ring and rows % 2
+        length = math.ceil(len(states) / rows)
+        right = 2 + length * step
+        if self._server is not None:
+            self._write_server(canvas, 0, 0)
+        for row in range(rows):
+            if ring:
+                left = "╭─" if row == 0 else "╰─" if row == rows - 1 else "│╭" if row % 2 else "│╰"
+                canvas.write(0, row, left + "─" * (right - 2) + "╮╯"[row % 2], "dim")
+            elif top:
+                canvas.write(1, top + row, "└" if row == rows - 1 else "├", "dim")
+            for place, state in enumerate(states[row * length : (row + 1) * length]):
+                backwards = ring and row % 2
+                _mark(canvas, 2 + (length - 1 - place if backwards else place) * step, top + row, state)
+        if group > 1:
+            canvas.write(2, top + rows, f"a mark is {group} clients", "dim")
+
+    def _grouped(self, most: int) -> tuple[Sequence[State], int]:
+        """The commonest state of each stretch of clients. While outages are rare, none is outvoted."""
+        size = math.ceil(len(self._clients) / max(most, 1))
+        rare = self._clients.count(State.OFFLINE) <= most / 10
+        groups = [self._clients[start : start + size] for start in range(0, len(self._clients), size)]
+        return [
+            State.OFFLINE if rare and State.OFFLINE in g else max(LOOKS, key=g.count) for g in groups
+        ], size
+
+
+def _mark(canvas: Canvas, x: int, y: int, state: State) -> int:
+    mark, _, style = LOOKS[state]
+    return canvas.write(x, y, mark, style)
