@@ -1,0 +1,162 @@
+"""How the nodes fared at one point: their accuracy, their time and their bytes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import fmean
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from numpy.typing import NDArray
+
+from firma_net.results.records import NodeRecord, Run
+from firma_net.results.timesheet import State
+from firma_net.studies.statistics import Point
+from firma_net.units import format_seconds
+from firma_net.views.report import style
+from firma_net.views.report.style import Chart, Look, Looks
+
+# Greys, since hues stand for protocols. They differ in lightness alone, and so survive any printer.
+SHADES = {
+    State.COMPUTE: "#1b2430",
+    State.TRANSFER: "#8d9aab",
+    State.WAITING: "#e4e8ed",
+    State.OFFLINE: "#f5d33f",
+}
+NAMED_NODES = 24  # past this many, nodes are ranked and not named
+DRAWN_CLIENTS = 200
+
+
+def state_keys(states: Sequence[State]) -> list[tuple[Patch, str]]:
+    return [(Patch(color=SHADES[state], linewidth=0), state.name.lower()) for state in states]
+
+
+def row_name(look: Look, runs: Mapping[int, Run]) -> str:
+    return look.name + (" (stopped early)" if any(run.stopped for run in runs.values()) else "")
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), names, size=7.5)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
+    axes.spines["left"].set_visible(False)
+
+
+def _seed_note(point: Point) -> str:
+    seeds = max(map(len, point.runs.values()))
+    return f", as means of {seeds} seeds" if seeds > 1 else ""
+
+
+def client_accuracy(point: Point, looks: Looks) -> Iterator[Chart]:
+    scores = {
+        label: np.sort([c.accuracy for run in runs.values() for c in run.clients if c.accuracy is not None])
+        for label, runs in point.runs.items()
+    }
+    scores = {label: found for label, found in scores.items() if len(found)}
+    if not scores:
+        return
+    names = [row_name(looks[label], point.runs[label]) for label in scores]
+    width = style.COLUMN if max(map(len, names)) <= 16 else style.PAGE
+    sheet, (axes,) = style.panels(width, max(0.6 + 0.3 * len(scores), 2.3 if len(scores) > 2 else 0))
+    for row, (label, ranked) in enumerate(scores.items()):
+        drawn = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), DRAWN_CLIENTS)).round().astype(int)]
+        # Steps of the golden ratio spread neighbours in rank evenly over the row.
+        heights = row + 0.56 * ((np.arange(len(drawn)) * 0.618 + 0.5) % 1 - 0.5)
+        axes.plot(drawn, heights, **looks[label].mark, ms=3.6 if len(drawn) < 40 else 2.2, mew=0, alpha=0.8)
+        axes.vlines(ranked.mean(), row - 0.38, row + 0.38, style.INK, linewidth=1.1, zorder=3)
+    _name_rows(axes, names)
+    style.label_axis(axes.xaxis, "A client's final accuracy", style.PERCENT, ())
+    mean = Line2D([], [], color=style.INK, marker="|", markersize=8, mew=1.1, linestyle="none")
+    style.add_legend(sheet, [(mean, "mean")])
+    caption = "Each client's accuracy on its own test samples"
+    caption += ", with all seeds pooled" if _seed_note(point) else ""
+    if max(map(len, scores.values())) > DRAWN_CLIENTS:
+        caption += f"; {DRAWN_CLIENTS} are drawn, evenly by rank from the worst to the best"
+    yield Chart("client-accuracy", f"{caption}.", sheet)
+
+
+def time_split(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
+    seconds = {
+        state: np.array(
+            [
+                fmean(getattr(c, f"{state.name.lower()}_seconds") for r in runs.values() for c in r.clients)
+                for runs in point.runs.values()
+            ]
+        )
+        for state in SHADES
+    }
+    totals = np.sum(list(seconds.values()), axis=0)
+    if not totals.any():
+        return
+    names = [row_name(looks[label], runs) for label, runs in point.runs.items()]
+    sheet, (amounts, shares) = style.panels(style.PAGE, 0.55 + 0.24 * len(names), 2, 2, sharey=True)
+    for axes, scale in ((amounts, 1), (shares, np.where(totals > 0, totals, 1))):
+        left = np.zeros(len(names))
+        for state, spent in seconds.items():
+            axes.barh(range(len(names)), spent / scale, 0.68, left, color=SHADES[state], linewidth=0)
+            left = left + spent / scale
+        _name_rows(axes, names)
+    style.label_axis(amounts.xaxis, time, style.SECONDS, totals)
+    style.label_axis(shares.xaxis, "Share of the run", style.PERCENT, ())
+    for row, total in enumerate(totals):
+        amounts.annotate(
+            format_seconds(total), (total, row), (3, 0), textcoords="offset points", va="center", size=7
+        )
+    amounts.set_xlim(0, totals.max() * 1.2)
+    shares.set_xlim(0, 1)
+    style.add_legend(sheet, state_keys([state for state, spent in seconds.items() if spent.any()]))
+    yield Chart("time", f"Where the mean client's time goes{_seed_note(point)}.", sheet)
+
+
+def _per_node(runs: Mapping[int, Run], read: Callable[[NodeRecord], float]) -> NDArray[np.float64]:
+    means: NDArray[np.float64] = np.mean([[*map(read, run.nodes)] for run in runs.values()], axis=0)
+    return means
+
+
+def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
+    talking = {label: runs for label, runs in point.runs.items() if any(r.wire_bytes for r in runs.values())}
+    if not talking:
+        return
+    totals = {
+        label: _per_node(runs, lambda n: n.sent_bytes + n.received_bytes) for label, runs in talking.items()
+    }
+    firsts = {label: next(iter(runs.values())) for label, runs in talking.items()}
+    clients = [client.node for client in next(iter(firsts.values())).clients]
+    named = len(clients) <= NAMED_NODES
+    sheet, (axes,) = style.panels(style.PAGE, 2.3)
+    everything = np.concatenate(list(totals.values()))
+    style.label_axis(axes.yaxis, "Sent and received", style.BYTES, everything, logs=None)
+    count = len(clients)
+    server = count if named else count * 1.12
+    for place, (label, total) in enumerate(totals.items()):
+        own, look = total[:count], looks[label]
+        shift = 0.6 * ((place + 0.5) / len(totals) - 0.5)
+        if named:
+            axes.plot(np.arange(count) + shift, own, **look.mark, ms=4.5)
+        else:
+            axes.plot(np.arange(1, count + 1), np.sort(own)[::-1], **look.line, markevery=count // 8)
+        if len(total) > count:
+            axes.plot(server + shift * (1 if named else count / 20), total[-1], **look.mark, ms=6)
+    has_server = any(len(total) > count for total in totals.values())
+    if named:
+        ticks, names = [*map(float, range(count))], [style.short(name, 16) for name in clients]
+        axes.grid(False, axis="x")
+        for column in range(0, count + has_server, 2):
+            axes.axvspan(column - 0.5, column + 0.5, color=to_rgba("black", 0.03), linewidth=0, zorder=0)
+    else:
+        ticks = [*np.linspace(1, count, 5).round()]
+        names = [f"{tick:,.0f}" for tick in ticks]
+    slanted = style.SLANTED if max(map(len, names)) * len(names) > 80 else {}
+    axes.set_xticks(ticks + [server] * has_server, names + ["server"] * has_server, **slanted)
+    axes.set_xlabel("Node" if named else "Clients, ranked from the busiest")
+    axes.set_xlim(
+        -0.5 if named else -count / 50, (server if has_server else count - named) + max(0.5, count / 25)
+    )
+    axes.set_ymargin(0.08)
+    if axes.get_yscale() == "linear":
+        axes.set_ylim(0, everything.max() * 1.08)
+    style.add_legend(sheet, style.keys((looks[label] for label in totals), lines=not named))
+    caption = f"Each node's bytes on the wire, with headers and what was sent twice{_seed_note(point)}."
+    yield Chart("node-bytes", caption, sheet)

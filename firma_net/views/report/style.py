@@ -1,0 +1,230 @@
+"""How every figure looks: sizes, fonts, each protocol's marks, and axes with units."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib import font_manager, ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from firma_net.results.records import Run
+from firma_net.views.palette import colours
+from firma_net.views.text import plain
+
+COLUMN, PAGE = 3.3, 6.8  # inches: one column of a paper, and both
+INK = "#222222"
+SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+_FONT = "DejaVu Sans"  # comes with matplotlib, so that figures look the same on every machine
+_MARKERS = "os^DvP<X>hp*"
+_DASHES = ((), (4, 1.5), (5, 1.2, 1, 1.2), (1.2, 1.2), (8, 2))
+_SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,  # a label may hold $
+    "pdf.fonttype": 42,
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.titlelocation": "left",
+    "axes.titlepad": 4,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.6,
+    "lines.markeredgewidth": 0.8,
+    "legend.frameon": False,
+    "legend.fontsize": 7.5,
+    "legend.columnspacing": 1.4,
+    "legend.handletextpad": 0.5,
+    "legend.handlelength": 2.4,
+    "hatch.linewidth": 0.5,
+    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in
+       (("labelsize", 7), ("major.width", 0.6), ("major.size", 2.5), ("minor.width", 0.4), ("minor.size", 1.5))},
+}  # fmt: skip
+
+Units = Sequence[tuple[str, float]]  # each unit's name and size, from the smallest
+SECONDS: Units = (("ms", 1e-3), ("s", 1), ("min", 60), ("h", 3600))
+BYTES: Units = (("B", 1), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12))
+PERCENT: Units = (("%", 0.01),)
+COUNT: Units = (("", 1),)
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its files
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Look:
+    """How one protocol is drawn."""
+
+    name: str
+    colour: str
+    marker: str
+    dashes: tuple[float, ...]
+
+    @property
+    def line(self) -> dict[str, Any]:
+        return {"color": self.colour, "marker": self.marker, "linestyle": (0, self.dashes)}
+
+    @property
+    def mark(self) -> dict[str, Any]:
+        return self.line | {"linestyle": "none"}
+
+
+Looks = Mapping[str, Look]
+
+
+def looks_of(runs: Sequence[Run]) -> Looks:
+    chosen = colours([(run.label, run.protocol) for run in runs])
+    names = [short(label, 40) for label in chosen]
+    if len(set(names)) < len(names):
+        names = [f"{number}: {name}" for number, name in enumerate(names, start=1)]
+    marks = zip(names, chosen.values(), itertools.cycle(_MARKERS), itertools.cycle(_DASHES))
+    return {label: Look(*look) for label, look in zip(chosen, marks, strict=True)}
+
+
+def short(text: str, most: int) -> str:
+    """Cut in the middle, since labels and keys often differ only at their ends."""
+    text = plain(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+@contextlib.contextmanager
+def paper_style(text: str) -> Iterator[str]:
+    """Our settings in place of the user's, with fonts for `text`. Gives the characters that no font has."""
+    families, lacking = [_FONT], _lacking(font_manager.findfont(_FONT), set(text))
+    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
+        if lacking and font.weight == 400 and "Last Resort" not in font.name:
+            with contextlib.suppress(OSError):  # matplotlib's list outlives fonts that were removed
+                if (still := _lacking(font.fname, lacking)) != lacking:
+                    families, lacking = [*families, font.name], still
+    with (
+        matplotlib.style.context(["default", _SETTINGS | {"font.family": families}]),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield "".join(sorted(lacking))
+
+
+def _lacking(font_file: str, characters: set[str]) -> set[str]:
+    font = font_manager.get_font(font_file)
+    return {c for c in characters if c.isprintable() and not font.get_char_index(ord(c))}
+
+
+def panels(
+    width: float, height: float, count: int = 1, across: int = 1, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` panels, each `height` inches high."""
+    across = min(across, count)
+    rows = -(-count // across)
+    figure = Figure(figsize=(width, height * rows), layout="constrained")
+    grid = list(figure.subplots(rows, across, squeeze=False, **shared).flat)
+    for place in range(count, len(grid)):
+        grid[place].remove()
+        grid[place - across].tick_params(labelbottom=True)
+    return figure, grid[:count]
+
+
+def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
+    """Under the panels, in as many columns as fit. The figure grows to make room."""
+    width, height = figure.get_size_inches()
+    handles, names = zip(*entries, strict=True)
+    for rows in range(1, len(entries) + 1):
+        legend = figure.legend(handles, names, loc="outside lower center", ncols=-(-len(entries) // rows))
+        box = legend.get_window_extent()
+        if box.width < (width - 0.1) * figure.dpi or rows == len(entries):
+            figure.set_size_inches(width, height + box.height / figure.dpi)
+            return
+        legend.remove()
+
+
+def keys(looks: Iterable[Look], *, lines: bool = True) -> list[tuple[Artist, str]]:
+    return [(Line2D([], [], **(look.line if lines else look.mark)), look.name) for look in looks]
+
+
+def label_outer(grid: Sequence[Axes], across: int) -> None:
+    for place, axes in enumerate(grid):
+        axes.yaxis.label.set_visible(place % across == 0)
+        axes.xaxis.label.set_visible(place + across >= len(grid))
+
+
+def unit_for(units: Units, typical: float) -> tuple[str, float]:
+    """The largest in which `typical` is 1 or more. Seconds are kept for a while, as the tables keep them."""
+    fitting = [(name, size) for name, size in units if typical >= size * (3 if name in ("min", "h") else 1)]
+    return fitting[-1] if fitting else units[0]
+
+
+def label_axis(
+    axis: Axis,
+    title: str,
+    units: Units,
+    values: Iterable[float],
+    *,
+    logs: bool | None = False,
+    whole: bool = False,
+) -> None:
+    """Name the axis and its unit, and write its ticks in that unit. With `logs` None, the range decides."""
+    numbers = np.fromiter(values, float)
+    positive = numbers[numbers > 0]
+    least, most = (positive.min(), positive.max()) if len(positive) else (1.0, 1.0)
+    logs = most > 25 * least if logs is None else logs and most > 3 * least
+    unit, size = unit_for(units, np.sqrt(least * most) if logs else most / 3)
+    lowest = 10 ** np.floor(np.log10(least / size)) * size
+    if logs:
+        assert isinstance(axis.axes, Axes)
+        set_scale = axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale
+        if (numbers == 0).any():
+            set_scale("symlog", linthresh=lowest, linscale=0.6)
+        else:
+            set_scale("log")
+        powers = lowest * 10.0 ** np.arange(-1 + (numbers == 0).any(), np.log10(most / lowest) + 2)
+        axis.set_major_locator(_Powers(powers))
+        axis.set_minor_locator(ticker.FixedLocator(list(np.outer(powers, range(1, 10)).ravel())))
+        axis.set_minor_formatter(ticker.NullFormatter())
+    else:
+        axis.set_major_locator(_Steps(size, whole))
+    axis.set_major_formatter(lambda value, _: f"{value / size:,.10g}")
+    axis.set_label_text(f"{title} ({unit})" if unit else title)
+
+
+class _Steps(ticker.MaxNLocator):
+    """Ticks that are round in the axis's unit, such as minutes, though the data are in seconds."""
+
+    def __init__(self, size: float, whole: bool) -> None:
+        super().__init__("auto", steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 3)
+        self._size = size
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        return [tick * self._size for tick in super().tick_values(vmin / self._size, vmax / self._size)]
+
+
+class _Powers(ticker.Locator):
+    """On a logarithmic axis: 1, 2 and 5 times each power of ten, or as many fewer as there is room for."""
+
+    def __init__(self, powers: NDArray[np.float64]) -> None:
+        self._powers = powers
+
+    def __call__(self) -> Sequence[float]:
+        assert isinstance(self.axis, Axis)
+        low, high = self.axis.get_view_interval()
+        for stride, steps in ((1, [1, 2, 5]), (1, [1, 3]), (1, [1]), (2, [1]), (4, [1])):
+            ticks = [t for t in [0, *np.outer(self._powers[::stride], steps).ravel()] if low <= t <= high]
+            if len(ticks) <= max(min(self.axis.get_tick_space() * 0.8, 8), 4):
+                break
+        return ticks

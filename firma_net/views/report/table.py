@@ -1,0 +1,119 @@
+"""The page's table: a row for each protocol at each point."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from firma_net.results.records import Run
+from firma_net.studies.axes import Axis
+from firma_net.studies.statistics import ACCURACY, BYTES, NOT_REACHED, SECONDS, Mean, Metric, Point, mean_of
+from firma_net.units import RATE, format_bytes, format_seconds
+from firma_net.views.report.grid import spread
+from firma_net.views.report.style import Looks, short
+from firma_net.views.report.trends import busiest_bytes
+from firma_net.views.text import counted, node_name, percent, plain
+
+MAX_ROWS = 2000
+
+
+class Cell(NamedTuple):
+    text: str
+    aside: str = ""
+    kind: str = ""
+
+
+class Row(NamedTuple):
+    name: str
+    colour: str
+    cells: list[Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    varied: list[str]
+    headings: list[str]
+    blocks: list[tuple[list[str], list[Row]]]  # for each point, its varied values and its rows
+    note: str
+
+
+def table_of(
+    points: Sequence[Point], axes: Sequence[Axis], metrics: Sequence[Metric], looks: Looks, time: str
+) -> Table:
+    shown = spread(points, MAX_ROWS // len(looks))
+    seeds = len({seed for point in points for runs in point.runs.values() for seed in runs})
+    alone = len(points) == seeds == 1
+    blocks = []
+    for point in shown:
+        winners = {metric: point.verdict(metric).winner for metric in metrics}
+        rows = []
+        for label, by_seed in point.runs.items():
+            runs, name = list(by_seed.values()), plain(label)
+            if alone:
+                name += f" (stopped after {counted(len(runs[0].history), 'round')})" * bool(runs[0].stopped)
+                cells = _figures_of(runs[0], ACCURACY in metrics)
+            else:
+                cells = [_cell(point.mean(label, m), m.write, won=winners[m] == label) for m in metrics]
+                cells.append(_cell(mean_of(map(busiest_bytes, runs)), BYTES.write))
+                name += f" ({len(runs)} of {seeds} seeds)" * (len(runs) < seeds)
+            rows.append(Row(name, looks[label].colour, [*cells, _server(runs)]))
+        blocks.append(([plain(axis.name(point.varied[axis.key])) for axis in axes], rows))
+    if alone:
+        headings = [heading or time for heading, _, _ in _columns(ACCURACY in metrics)]
+    else:
+        headings = [time if metric is SECONDS else metric.title.capitalize() for metric in metrics]
+    note = "The busiest node's bytes are those that it sent and received on the wire."
+    if seeds > 1:
+        note = f"Means ± 95% intervals; bold is a winner that the paired intervals support. {note}"
+    if len(shown) < len(points):
+        note += f" Of {len(points):,} points, {len(shown):,} are listed, evenly spread; summary.json has all."
+    return Table(
+        [plain(axis.key) for axis in axes], [*headings, "Busiest node", "Server's bandwidth"], blocks, note
+    )
+
+
+def _columns(trained: bool) -> list[tuple[str, str, Callable[[float], str]]]:
+    """A single run's: the heading, the key in its summary, and how that is written."""
+    costs: list[tuple[str, str, Callable[[float], str]]] = [
+        ("", "simulated_seconds", format_seconds),
+        ("Message bytes", "message_bytes", format_bytes),
+        ("Wire bytes", "wire_bytes", format_bytes),
+    ]
+    if not trained:
+        return costs
+    return [
+        ("Accuracy", "accuracy", percent),
+        ("Worst client", "worst_accuracy", percent),
+        *costs,
+        ("Time to target", "seconds_to_target", format_seconds),
+        ("Bytes to target", "bytes_to_target", format_bytes),
+    ]
+
+
+def _figures_of(run: Run, trained: bool) -> list[Cell]:
+    """Also of a run that stopped early, since its row says so."""
+    summary = run.summary()
+    cells = [
+        Cell(NOT_REACHED if "target" in key else "none", kind="missing")
+        if summary[key] is None
+        else Cell(write(summary[key]))
+        for _, key, write in _columns(trained)
+    ]
+    busiest = short(node_name(summary["busiest_node"] or ""), 16)
+    return [*cells, Cell(format_bytes(summary["busiest_node_bytes"]), busiest)]
+
+
+def _cell(mean: Mean, write: Callable[[float], str], *, won: bool = False) -> Cell:
+    if mean.value is None:
+        return Cell(mean.why_missing, kind="missing")
+    return Cell(write(mean.value), f"± {write(mean.margin)}" if mean.margin else "", "winner" if won else "")
+
+
+def _server(runs: Sequence[Run]) -> Cell:
+    if runs[0].topology != "star":
+        return Cell("no server", kind="missing")
+    (up, down), *others = {(run.server_uplink, run.server_downlink) for run in runs}
+    if others or up is None or down is None:
+        return Cell("differs by seed" if others else "real network", kind="missing")
+    if up == down:
+        return Cell(RATE.write(up, 3))
+    return Cell(f"↑ {RATE.write(up, 3)}", f"↓ {RATE.write(down, 3)}")

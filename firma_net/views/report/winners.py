@@ -1,0 +1,89 @@
+"""The map of the winner over two varied keys."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
+from matplotlib.colors import to_rgba
+from matplotlib.patches import Patch, Rectangle
+
+from firma_net.studies.axes import Axis
+from firma_net.studies.statistics import Metric, Point, Verdict, identity
+from firma_net.views.report import style
+from firma_net.views.report.grid import name_values, panels_by
+from firma_net.views.report.style import Chart, Looks
+
+_DOUBT = {"hatch": "/////", "edgecolor": "#9a9a9a", "linewidth": 0}
+_NOBODY = "#f0f0f0"
+
+
+def winner_maps(
+    points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric], looks: Looks
+) -> Iterator[Chart]:
+    """Over the first two of `keys`, with a panel for each combination of the others."""
+    x, y, *held = keys
+    panels, cut = panels_by(points, held)
+    columns, rows = ({identity(value): place for place, value in enumerate(key.values)} for key in (x, y))
+    across = 2 if len(panels) in (2, 4) else 3
+    for metric in metrics:
+        maps = [
+            {
+                (columns[identity(p.varied[x.key])], rows[identity(p.varied[y.key])]): p.verdict(metric)
+                for p in panel.points
+            }
+            for panel in panels
+        ]
+        verdicts = [verdict for cells in maps for verdict in cells.values()]
+        if all(verdict.standing == "none" for verdict in verdicts):
+            continue
+        width = style.PAGE if held else style.COLUMN
+        sheet, grid = style.panels(width, 2.1 if held else 2.5, len(panels), across, sharex=True, sharey=True)
+        cell = min(width * 0.75 / min(across, len(panels)) / len(columns), 1.6 / len(rows)) * 72  # in points
+        for axes, panel, cells in zip(grid, panels, maps, strict=True):
+            _draw(axes, cells, looks, min(cell * 0.5, 5))
+            name_values(axes.xaxis, x, most=5 if held else 7)
+            name_values(axes.yaxis, y, most=10)
+            axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-0.5, len(rows) - 0.5))
+            axes.set_title(panel.title or f"Winner on {metric.title}", size=7 if held else 8)
+        if held:
+            sheet.suptitle(f"Winner on {metric.title}", size=8)
+        style.label_outer(grid, across)
+        leaders = {verdict.leader for verdict in verdicts}
+        entries = style.keys((look for label, look in looks.items() if label in leaders), lines=False)
+        caption = (
+            f"The winner on {metric.title}. A solid cell is a lead that the paired 95% intervals support"
+        )
+        if not all(verdict.winner for verdict in verdicts):
+            doubt: Artist = Patch(facecolor=_NOBODY, **_DOUBT)  # type: ignore[arg-type]
+            entries.append((doubt, "no winner supported"))
+            caption += "; a hatched one has no winner, and its hollow mark, if any, is the best mean"
+        caption += (
+            ". A blank cell has no runs." if len(verdicts) < len(maps) * len(columns) * len(rows) else "."
+        )
+        style.add_legend(sheet, entries)
+        yield Chart(f"winner-{metric.name.replace('_', '-')}", caption + cut, sheet)
+
+
+def _draw(axes: Axes, cells: dict[tuple[int, int], Verdict], looks: Looks, mark: float) -> None:
+    alike = defaultdict(list)
+    for place, verdict in cells.items():
+        alike[verdict.leader, bool(verdict.winner)].append(place)
+    for (leader, supported), places in alike.items():
+        squares = [Rectangle((column - 0.47, row - 0.47), 0.94, 0.94) for column, row in places]
+        fill = to_rgba(looks[leader].colour, 1 if supported else 0.2) if leader else _NOBODY
+        axes.add_collection(
+            PatchCollection(squares, facecolor=fill, **({"linewidth": 0} if supported else _DOUBT))
+        )
+        if leader:
+            axes.plot(
+                *zip(*places, strict=True),
+                **looks[leader].mark,
+                ms=mark,
+                mfc="white",
+                mew=0 if supported else 0.8,
+            )
+    axes.grid(False)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
