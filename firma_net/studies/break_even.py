@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
 from firma_net.studies.axes import Axis
-from firma_net.studies.statistics import Mean, Metric, Point, identity
+from firma_net.studies.statistics import Mean, Metric, Point, identity, mean_of
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,10 @@ class BreakEven:
         elif self.leader:
             other = self.second if self.leader == self.first else self.first
             text = f"No break-even in this range: {self.leader} is never behind {other}"
-            if self.established < self.compared:
-                text += f" (a lead that is established at {self.established} of {self.compared} values)"
+            if not self.established:
+                text += " (not established)"
+            elif self.established < self.compared:
+                text += f" (established at {self.established} of {self.compared} values)"
         else:
             text = f"No break-even in this range: {pair} are level"
         gaps = f" They cannot be compared at {total - self.compared} of {total} values."
@@ -54,12 +56,16 @@ class BreakEven:
         write = self.axis.write
         place = f"between {write(crossing.between[0])} and {write(crossing.between[1])}"
         if crossing.value is not None:
-            trust = "one seed, not established"
-            if crossing.interval:
-                low, high = ("beyond the grid" if end is None else write(end) for end in crossing.interval)
-                trust = "not established" if low == high == "beyond the grid" else f"95%: {low} to {high}"
-            place = f"at {write(crossing.value)} (interpolated {place}; {trust})"
+            place = f"at {write(crossing.value)} (interpolated {place}; {self._trust(crossing)})"
         return f"{place}: {crossing.leader_below} leads below, {crossing.leader_above} above"
+
+    def _trust(self, crossing: Crossing) -> str:
+        if not crossing.interval:
+            return "one seed, not established"
+        low, high = (None if end is None else self.axis.write(end) for end in crossing.interval)
+        if low == high:
+            return "the seeds agree" if low else "not established: the 95% interval spans the grid"
+        return f"95% over seeds: {low or 'below the grid'} to {high or 'above the grid'}"
 
 
 def break_evens(points: Sequence[Point], axis: Axis, metric: Metric) -> list[BreakEven]:
@@ -74,10 +80,7 @@ def break_evens(points: Sequence[Point], axis: Axis, metric: Metric) -> list[Bre
 
 def _break_even(line: Sequence[Point], axis: Axis, metric: Metric, first: str, second: str) -> BreakEven:
     assert axis.numbers
-    # Positive where `first` is ahead.
-    leads = [
-        point.difference(*((second, first) if metric.is_cost else (first, second)), metric) for point in line
-    ]
+    leads = [_lead(point, first, second, metric, axis.log) for point in line]
     decided = [(place, first if lead.value > 0 else second) for place, lead in enumerate(leads) if lead.value]
     crossings = []
     for (left, below), (right, above) in pairwise(decided):
@@ -92,6 +95,24 @@ def _break_even(line: Sequence[Point], axis: Axis, metric: Metric, first: str, s
     return BreakEven(metric, axis, first, second, tuple(crossings), leader, compared, established)
 
 
+def _lead(point: Point, first: str, second: str, metric: Metric, log: bool) -> Mean:
+    """The paired difference, positive where `first` is ahead.
+
+    On a log axis a cost's is scaled to the logarithm of the two means' ratio. Time goes about as a power of
+    bandwidth or size, so that is nearly straight between grid values, where the difference is far from it.
+    """
+    if not metric.is_cost:
+        return point.difference(first, second, metric)
+    lead = point.difference(second, first, metric)
+    if not log or lead.value is None:
+        return lead
+    own = mean_of(metric.read(run) for run, _ in point.pairs(first, second)).value
+    if not own or own + lead.value <= 0:
+        return lead
+    scale = math.log1p(lead.value / own) / lead.value if lead.value else 1 / own
+    return replace(lead, value=lead.value * scale, margin=lead.margin and lead.margin * scale)
+
+
 def _excludes_zero(lead: Mean) -> bool:
     return lead.interval is not None and (lead.interval[0] > 0 or lead.interval[1] < 0)
 
@@ -103,10 +124,8 @@ def _locate(
     values = [lead.value for lead in span if lead.value is not None]
     if len(values) < len(span):
         return None, None
-    if len(span) == 2:
-        value = _zero(axis, left, right, *values)
-    else:  # they are exactly level in between
-        value = _zero(axis, left + 1, right - 1, 1, -1)
+    # Where they are exactly level at grid values, it is the middle of those.
+    value = _zero(axis, left, right, *values) if len(span) == 2 else _zero(axis, left + 1, right - 1, 1, -1)
     if not all(lead.interval for lead in span):
         return value, None
     return value, (_edge(axis, leads, left, -1), _edge(axis, leads, right, 1))

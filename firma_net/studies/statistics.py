@@ -1,12 +1,12 @@
 """What a set of runs supports: means, paired differences and winners, each with its 95% interval.
 
-Start with `group(runs)`. `axes.py` lays out a varied key, and `break_even.py` finds where a lead changes hands.
+Start with `group(runs)`. `axes.py` lays out a varied key, and `break_even.py` finds where a lead flips.
 """
 
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mean, stdev
 from typing import Any, Literal

@@ -1,0 +1,69 @@
+"""`sweep`."""
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from firma_net.cli.plumbing import FAILED, INTERRUPTED, console_for, print_json, read_draft, run_flags
+from firma_net.errors import InputError
+
+
+@click.command()
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="KEY=V1,V2,...",
+    help="A key and its values, or a range such as 1..5 or 1..100Mbit/s:8:log. Several make a grid.",
+)
+@click.option("--seeds", type=int, metavar="N", help="Run N seeds, from the scenario's on.")
+@click.option("--no-training", is_flag=True, help="Time and bytes alone, as `estimate` gives them.")
+@click.option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
+@run_flags
+def sweep(
+    file: Path,
+    assignments: tuple[str, ...],
+    vary: tuple[str, ...],
+    seeds: int | None,
+    no_training: bool,
+    out: Path | None,
+    as_json: bool,
+    **machine: Any,
+) -> None:
+    """Compare the protocols over a grid of values, and find where the winner changes.
+
+    Each run is stored as it ends, and the same command goes on from there.
+    """
+    from firma_net.studies.grid import plan
+
+    grid = plan(read_draft(file, assignments), map(_split, vary), seeds)
+
+    from firma_net.studies.sweep import run_sweep
+    from firma_net.views.sweep_progress import SweepProgress
+    from firma_net.views.sweep_table import show_sweep
+
+    out = out or _lasting_folder(grid.draft.name, grid.vary, no_training)
+    console = console_for(as_json)
+    with SweepProgress(console, grid, out) as progress:
+        results = run_sweep(grid, training=not no_training, out=out, progress=progress, **machine)
+    if as_json:
+        print_json(results.summary())
+    show_sweep(console, results)
+    if results.interrupted or results.failures:
+        sys.exit(INTERRUPTED if results.interrupted else FAILED)
+
+
+def _split(flag: str) -> tuple[str, str]:
+    key, equals, values = flag.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--vary {flag}: expected KEY=V1,V2,..., such as network.loss=0%,1%,2%")
+    return key.strip(), values
+
+
+def _lasting_folder(name: str, keys: Iterable[str], no_training: bool) -> Path:
+    """Named after the varied keys alone, so that more values or seeds add to the same store."""
+    varied = re.sub(r"[^\w.+-]+", "_", "-".join(keys).replace("*", "all"), flags=re.ASCII)[:100]
+    return Path("runs") / f"{name[:30]}{'-estimate' * no_training}-by-{varied or 'seed'}"

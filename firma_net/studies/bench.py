@@ -1,0 +1,141 @@
+"""Carries out a sweep's tasks on this machine."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+from firma_net.errors import InputError, RunError, users_traceback
+from firma_net.learning.workers import Workers
+from firma_net.network.clock import Clock
+from firma_net.network.model import Network
+from firma_net.results.recorder import Watcher
+from firma_net.results.records import Run
+from firma_net.runtime.federation import Federation, prepare
+from firma_net.runtime.simulation import run_protocol
+from firma_net.scenario.model import Scenario
+from firma_net.studies.tasks import Hashes, Task
+
+Outcome = Run | str  # the run, or why it failed
+
+
+class _WorkersLostError(RunError):
+    """A worker died, and took with it every run that was under way."""
+
+
+def rewired(federation: Federation, scenario: Scenario) -> Federation:
+    """The same data, model and faults, on `scenario`'s network."""
+    network = Network(Clock(), scenario.network, federation.names, scenario.seed)
+    return replace(federation, scenario=scenario, server_rates=network.describe(scenario.clients))
+
+
+class Bench:
+    """With no `device` nothing is trained."""
+
+    def __init__(self, workers: int | None, device: str | None, hashes: Hashes) -> None:
+        self._count, self._device, self._hashes = workers, device, hashes
+        # A second run keeps the workers busy while the first ends a round. In one process they would only
+        # share the interpreter, and torch's random state.
+        self.width = 2 if device and workers != 0 else 1
+        self._threads = ThreadPoolExecutor(self.width, "firma-net")
+        self._workers: Workers | None = None
+        self._prepared: dict[str, Federation] = {}
+        self._lock, self._preparing, self._stop = threading.Lock(), threading.Lock(), threading.Event()
+        self._lanes = [threading.Lock() for _ in range(self.width)]
+        self._retrying = threading.Lock()
+
+    def start_workers(self) -> Workers:
+        assert self._device
+        with self._lock:
+            if self._stop.is_set():
+                raise RunError("the sweep was stopped")
+            self._workers = self._workers or Workers(self._count, self._device)
+            return self._workers
+
+    def submit(self, task: Task, trained: Run | None, watcher: Watcher) -> Future[Outcome]:
+        return self._threads.submit(self.perform, task, trained, watcher)
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop.set()
+        if self._workers:
+            self._workers.close()
+        self._threads.shutdown()
+
+    def perform(self, task: Task, trained: Run | None, watcher: Watcher | None = None) -> Outcome:
+        """`trained` is a run of the task's family, whose accuracies it takes if it can."""
+        try:
+            self._check_inputs(task)
+            federation = self._federation(task)
+            run = trained and self._retimed(federation, task, trained)
+            run = run or self._run(federation, task, watcher)
+            self._check_inputs(task)
+        except (InputError, RunError) as error:
+            return str(error)
+        except Exception as error:  # one point's trouble, such as a lack of memory, must not end the others
+            return users_traceback(error)
+        return run
+
+    def _check_inputs(self, task: Task) -> None:
+        learning, traces = self._hashes.of(task.scenario, task.options)
+        if changed := sorted((learning | traces).items() ^ task.inputs.items()):
+            raise RunError(f"{changed[0][0]} is not what it was when and where the sweep was started")
+
+    def _federation(self, task: Task) -> Federation:
+        with self._preparing:
+            if task.setting not in self._prepared:
+                self._prepared.clear()  # tasks come sorted by setting
+                self._prepared[task.setting] = prepare(task.scenario, training=bool(self._device))
+            return rewired(self._prepared[task.setting], task.scenario)
+
+    def _retimed(self, federation: Federation, task: Task, trained: Run) -> Run | None:
+        """None for a user's protocol that turns out to need real weights, or to depend on the network."""
+        with contextlib.suppress(RunError):
+            run = run_protocol(federation, task.options, None, stop=self._stop)
+            if not run.stopped and _traffic(run) == _traffic(trained):
+                return run.with_scores_of(trained)
+        return None
+
+    def _run(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
+        if not self._device:
+            return run_protocol(federation, task.options, None, watcher=watcher, stop=self._stop)
+        with contextlib.suppress(_WorkersLostError), self._lane():
+            return self._train(federation, task, watcher)
+        # Either run may have been the cause, or the two together, so each tries once more on its own.
+        with self._retrying, _holding(self._lanes):
+            return self._train(federation, task, watcher)
+
+    @contextlib.contextmanager
+    def _lane(self) -> Iterator[None]:
+        with self._retrying:
+            lane = next(lane for lane in self._lanes if lane.acquire(blocking=False))
+        try:
+            yield
+        finally:
+            lane.release()
+
+    def _train(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
+        workers = self.start_workers()
+        try:
+            return run_protocol(federation, task.options, workers, watcher=watcher, stop=self._stop)
+        except RunError as error:
+            if not workers._pool._failure or self._stop.is_set():
+                raise
+            with self._lock:
+                if self._workers is workers:
+                    self._workers = None
+                    workers.close()
+            raise _WorkersLostError(error) from error
+
+
+@contextlib.contextmanager
+def _holding(locks: Sequence[threading.Lock]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for lock in locks:
+            stack.enter_context(lock)
+        yield
+
+
+def _traffic(run: Run) -> list[tuple[int, int]]:
+    return [(round.messages, round.message_bytes) for round in run.history]

@@ -1,0 +1,103 @@
+"""Carries out a sweep's tasks on a Dask cluster. The store stays with the client."""
+
+import threading
+import uuid
+from concurrent.futures import CancelledError, Future
+from dataclasses import replace
+from typing import Any
+
+from firma_net.errors import InputError, RunError
+from firma_net.results.recorder import Watcher
+from firma_net.results.records import Run
+from firma_net.scenario.draft import Draft
+from firma_net.studies.bench import Bench, Outcome
+from firma_net.studies.grid import Grid
+from firma_net.studies.tasks import Hashes, Task
+
+CONNECT_SECONDS = 10
+
+
+class Cluster:
+    width = 2000  # the scheduler queues them, and an adaptive cluster grows with that queue
+
+    def __init__(self, address: str, device: str | None, grid: Grid) -> None:
+        if any(scenario.data.in_memory for _, scenario in grid.points):
+            raise InputError(
+                "a cluster cannot read data in memory; save them as an .npz file that it can read"
+            )
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError("--cluster needs Dask: pip install 'firma-net[cluster]'") from None
+        try:
+            self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"no Dask scheduler answers at {address} ({error}); expected an address such as tcp://host:8786"
+            ) from None
+        self._address, self._device, self._sweep = address, device, uuid.uuid4().hex
+        self._held: set[Any] = set()  # Dask forgets a task whose future is dropped
+
+    def submit(self, task: Task, trained: Run | None, watcher: Watcher) -> Future[Outcome]:
+        # A user's protocol has classes only where its file has run, so the worker reads the entry anew.
+        scenario = task.scenario.model_copy(update={"protocols": (task.options,)}).model_dump(mode="json")
+        if not task.storable:
+            scenario["model"]["factory"] = task.scenario.model.factory
+        order = _Order(
+            scenario, vars(task) | {"scenario": None, "options": None}, trained, self._sweep, self._device
+        )
+        try:
+            remote = self._client.submit(order, key=f"firma_net-{self._sweep}{task.key}")
+        except Exception as error:
+            raise self._lost() from error
+        outcome: Future[Outcome] = Future()
+        self._held.add(remote)
+        remote.add_done_callback(lambda remote: self._pass_on(remote, outcome))
+        return outcome
+
+    def _pass_on(self, remote: Any, outcome: Future[Outcome]) -> None:
+        self._held.discard(remote)
+        try:
+            outcome.set_result(remote.result())
+        except (Exception, CancelledError) as error:
+            if self._client.status == "running" and not isinstance(error, CancelledError):
+                outcome.set_result(f"on the cluster: {type(error).__name__}: {error}")
+            else:
+                outcome.set_exception(self._lost())
+
+    def _lost(self) -> RunError:
+        return RunError(
+            f"the scheduler at {self._address} is gone; the same command goes on from the stored runs"
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+
+_bench: dict[str, Bench] = {}  # a Dask worker's, for the sweep that it last served
+_one_at_a_time = threading.Lock()  # torch's random state is the process's
+
+
+class _Order:
+    """A task as it travels. Being one object, it is not searched by Dask for tasks of its own."""
+
+    def __init__(
+        self,
+        scenario: dict[str, Any],
+        task: dict[str, Any],
+        trained: Run | None,
+        sweep: str,
+        device: str | None,
+    ) -> None:
+        self._scenario, self._task, self._trained = scenario, task, trained
+        self._sweep, self._device = sweep, device
+
+    def __call__(self) -> Outcome:
+        with _one_at_a_time:
+            if self._sweep not in _bench:
+                while _bench:
+                    _bench.popitem()[1].close()
+                _bench[self._sweep] = Bench(0, self._device, Hashes())
+            scenario = Draft(self._scenario).check()
+            task = replace(Task(**self._task), scenario=scenario, options=scenario.protocols[0])
+            return _bench[self._sweep].perform(task, self._trained)

@@ -1,0 +1,73 @@
+"""A sweep's results: its runs, those that failed, and what the statistics say."""
+
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from typing import Any
+
+from firma_net.results.folder import Results
+from firma_net.studies.axes import axes_of
+from firma_net.studies.break_even import BreakEven, break_evens
+from firma_net.studies.statistics import Mean, Metric, Point, group, metrics_of
+
+
+@dataclass(frozen=True)
+class Failure:
+    label: str
+    seed: int
+    varied: dict[str, Any]
+    error: str
+
+
+@dataclass(frozen=True)
+class SweepResults(Results):
+    failures: tuple[Failure, ...] = ()
+    planned_runs: int = 0
+
+    def break_evens(self) -> list[BreakEven]:
+        """For each metric and pair of protocols, where exactly one key varies and is numeric."""
+        axes = [axis for axis in axes_of(self.runs) if len(axis.values) > 1]
+        if len(axes) != 1:
+            return []
+        points = group(self.runs)
+        return [found for metric in metrics_of(self.runs) for found in break_evens(points, axes[0], metric)]
+
+    def summary(self) -> dict[str, Any]:
+        summary, metrics = super().summary(), metrics_of(self.runs)
+        return summary | {
+            "partial": summary["partial"] or bool(self.failures),
+            "planned_runs": self.planned_runs,
+            "failures": [asdict(failure) for failure in self.failures],
+            "points": [
+                {"varied": point.varied, **{metric.name: _judged(point, metric) for metric in metrics}}
+                for point in group(self.runs)
+            ],
+            "break_even": [_break_even(found) for found in self.break_evens()],
+        }
+
+
+def _judged(point: Point, metric: Metric) -> dict[str, Any]:
+    verdict = point.verdict(metric)
+    return {
+        "winner": verdict.winner,
+        "leader": verdict.leader,
+        "standing": verdict.standing,
+        "means": {label: _mean(point.mean(label, metric)) for label in point.runs},
+        "differences": [
+            {"first": first, "second": second, **_mean(point.difference(first, second, metric))}
+            for first, second in combinations(point.runs, 2)
+        ],
+    }
+
+
+def _mean(mean: Mean) -> dict[str, Any]:
+    interval = mean.interval and list(mean.interval)
+    return {"mean": mean.value, "interval": interval, "seeds": mean.seeds, "missing": mean.missing}
+
+
+def _break_even(found: BreakEven) -> dict[str, Any]:
+    crossings = [
+        {name: list(part) if isinstance(part, tuple) else part for name, part in vars(crossing).items()}
+        for crossing in found.crossings
+    ]
+    pair = {"key": found.axis.key, "metric": found.metric.name, "first": found.first, "second": found.second}
+    return pair | {"crossings": crossings, "sentence": found.sentence()}

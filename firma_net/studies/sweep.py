@@ -1,0 +1,102 @@
+"""A sweep: a scenario's protocols at every point of a grid, with several seeds."""
+
+import contextlib
+import warnings
+from pathlib import Path
+
+from firma_net.runtime.federation import Federation, check_trainable, prepare
+from firma_net.scenario.draft import Draft, Overrides, Source
+from firma_net.scenario.model import Scenario
+from firma_net.studies.bench import Bench, rewired
+from firma_net.studies.campaign import Campaign, Performer
+from firma_net.studies.findings import SweepResults
+from firma_net.studies.grid import Grid, Varied, check_each, plan
+from firma_net.studies.progress import Progress
+from firma_net.studies.store import SweepFolder
+from firma_net.studies.tasks import Hashes, digest, list_tasks, setting_of
+
+
+def sweep(
+    scenario: Source,
+    vary: Overrides = (),
+    *,
+    seeds: int | None = None,
+    overrides: Overrides = (),
+    training: bool = True,
+    out: str | Path | None = None,
+    workers: int | None = None,
+    device: str = "cpu",
+    cluster: str | None = None,
+) -> SweepResults:
+    """Run `scenario`, a YAML file or a mapping, at every combination of the values in `vary`.
+
+    `vary` gives each dotted key a list or a range, as in `{"network.loss": "0%..4%:5"}`. It and `seeds` stand
+    in for those of the scenario's `sweep` section. Nothing is written unless `out` names a folder, from which
+    the same call goes on after Ctrl-C. Runs that fail are in the results' `failures`, and raise a warning.
+    """
+    grid = plan(Draft.read(scenario).changed(overrides), vary, seeds)
+    folder = Path(out) if out else None
+    results = run_sweep(grid, training=training, out=folder, workers=workers, device=device, cluster=cluster)
+    if results.interrupted:  # a script must not go on with half a sweep for a whole one
+        raise KeyboardInterrupt
+    if failures := results.failures:
+        text = f"{len(failures)} of {results.planned_runs} runs failed, the first with: {failures[0].error}"
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
+    return results
+
+
+def run_sweep(
+    grid: Grid,
+    *,
+    training: bool = True,
+    out: Path | None = None,
+    workers: int | None = None,
+    device: str = "cpu",
+    cluster: str | None = None,
+    progress: Progress | None = None,
+) -> SweepResults:
+    """After Ctrl-C, the results hold the runs that were finished."""
+    progress, hashes = progress or Progress(), Hashes()
+    trains_on = device.strip().lower() if training else None
+    folder = SweepFolder(out) if out else None
+    with contextlib.ExitStack() as stack:
+        performer: Performer
+        if cluster:
+            from firma_net.studies.cluster import Cluster
+
+            performer = Cluster(cluster, trains_on, grid)
+        else:
+            performer = Bench(workers, trains_on, hashes)
+        stack.callback(performer.close)
+        if training and isinstance(performer, Bench):
+            performer.start_workers()  # they load torch while the data are read
+        _check_files(grid, training, here=not cluster)
+        tasks = list(list_tasks(grid, hashes, trains_on))
+        if folder:
+            identity = digest([(t.key, t.options.label, t.scenario.target_accuracy, t.varied) for t in tasks])
+            stack.enter_context(folder)
+            progress.moved_aside = folder.begin(identity, grid.dump(), tasks[0].scenario.data)
+        campaign = Campaign(tasks, folder, progress, training)
+        progress.began()
+        with contextlib.suppress(KeyboardInterrupt):
+            campaign.run(performer)
+        results = campaign.results()
+        if folder:
+            folder.publish(results)
+    return results
+
+
+def _check_files(grid: Grid, training: bool, here: bool) -> None:
+    """Prepare each point with its first seed, to find what only its data, model and traces can show."""
+    prepared: dict[str, Federation] = {}
+
+    def check(_: Varied, scenario: Scenario) -> None:
+        if training:
+            check_trainable(scenario)
+        if (setting := digest(setting_of(scenario))) not in prepared:
+            prepared.clear()
+            prepared[setting] = prepare(scenario, training=training and here)
+        rewired(prepared[setting], scenario)
+
+    points = sorted(grid.points, key=lambda point: (str(point[1].data.source), digest(setting_of(point[1]))))
+    check_each(points, check)

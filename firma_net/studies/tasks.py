@@ -1,0 +1,123 @@
+"""A sweep's runs, each under keys that hash all that decides it."""
+
+import hashlib
+import importlib.metadata
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from firma_net.data.load import fingerprint
+from firma_net.data.settings import DataSettings
+from firma_net.errors import InputError
+from firma_net.protocols.options import Options
+from firma_net.results.records import Run
+from firma_net.scenario.model import Scenario
+from firma_net.studies.grid import Grid, Varied
+
+_TIMING = ("network", "compute")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One protocol's run at one point, with one seed."""
+
+    scenario: Scenario
+    options: Options
+    varied: Varied
+    inputs: Mapping[str, str]  # a hash of each thing that it reads
+    setting: str  # the same where data, model and faults are
+    family: str  # the same where one training serves both
+    key: str  # the same where the runs are, but for label and target
+
+    @property
+    def storable(self) -> bool:
+        """No hash can tell what a function in memory will do."""
+        return not callable(self.scenario.model.factory)
+
+    def adopt(self, run: Run) -> Run:
+        """A run with this task's key, as this task's own."""
+        target = self.scenario.target_accuracy
+        return replace(run, label=self.options.label, target_accuracy=target, varied=self.varied)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+class Hashes:
+    """Of what runs read. A file is read again only once it has changed."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, str] = {}
+
+    def of(self, scenario: Scenario, options: Options) -> tuple[dict[str, str], dict[str, str]]:
+        """Those that decide what is learnt, and those that decide only times."""
+        files = [scenario.availability.file] if scenario.availability else []
+        files += [value for _, value in options if isinstance(value, Path) and value.is_file()]
+        for function in (scenario.model.factory, options.name):
+            if isinstance(function, str) and ":" in function:
+                files += _importable(Path(function.rpartition(":")[0]).parent)
+        learning = {"firma-net's version": _version(), "the data set": self._data(scenario.data)}
+        learning |= {str(file): self._file(file) for file in files}
+        return learning, {str(file): self._file(file) for file in scenario.network.files()}
+
+    def _data(self, data: DataSettings) -> str:
+        if isinstance(data.source, Path):
+            return self._file(data.source)
+        if not data.in_memory:
+            return fingerprint(data)  # which remembers a named set's
+        if data.source not in self._known:
+            self._known[data.source] = fingerprint(data)
+        return self._known[data.source]
+
+    def _file(self, path: Path) -> str:
+        try:
+            status = path.stat()
+            stamp = path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if stamp not in self._known:
+                with path.open("rb") as file:
+                    self._known[stamp] = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}") from None
+        return self._known[stamp]
+
+
+@cache
+def _version() -> str:
+    return importlib.metadata.version("firma-net")
+
+
+def _importable(folder: Path) -> list[Path]:
+    """The modules and packages that a user's file finds beside it."""
+    packages = [file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py")]
+    return sorted(file for file in [*folder.glob("*.py"), *packages] if file.is_file())
+
+
+def setting_of(scenario: Scenario) -> dict[str, Any]:
+    """All that `prepare` reads, but for the seed and the network."""
+    others = {"seed", "protocols", "target_accuracy", "sweep", *_TIMING}
+    return scenario.model_dump(mode="json", exclude=others)
+
+
+def list_tasks(grid: Grid, hashes: Hashes, device: str | None) -> Iterator[Task]:
+    """By point, seed and protocol: the order of the results. With no `device` nothing is trained."""
+    unique = uuid.uuid4().hex
+    for varied, first in grid.points:
+        setting = digest(setting_of(first), unique if callable(first.model.factory) else None)
+        timing = first.model_dump(mode="json", include=set(_TIMING))
+        protocols = [(options, *hashes.of(first, options)) for options in first.protocols]
+        for seed in range(first.seed, first.seed + grid.seeds):
+            scenario = first.model_copy(update={"seed": seed})
+            for options, learning, traces in protocols:
+                entry = options.model_dump(mode="json", exclude={"label"})
+                family = digest(setting, seed, entry, learning, device)
+                key = digest(family, timing, traces)
+                shares = device and options.lock_step and not options.deadline and not first.has_faults
+                inputs = learning | traces
+                yield Task(
+                    scenario, options, varied, inputs, f"{setting} {seed}", family if shares else key, key
+                )

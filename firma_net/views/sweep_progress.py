@@ -1,0 +1,80 @@
+"""A sweep as it goes: a live bar in a terminal, and elsewhere a line now and then."""
+
+import math
+import time
+from pathlib import Path
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from firma_net.studies.grid import Grid, describe
+from firma_net.studies.progress import Progress
+from firma_net.studies.tasks import Task
+from firma_net.units import format_seconds
+from firma_net.views.text import counted, plain
+
+LINE_EVERY = 5.0  # seconds
+MOST_FAILURES_SHOWN = 20
+
+
+class SweepProgress(Progress):
+    def __init__(self, console: Console, grid: Grid, folder: Path) -> None:
+        super().__init__()
+        self._console, self._grid, self._folder = console, grid, folder
+        self._live = Live(console=console, transient=True, refresh_per_second=2, get_renderable=self._render)
+        self._last_line = -math.inf
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live.is_started:
+            self._live.stop()
+
+    def began(self) -> None:
+        size = f"{counted(len(self._grid.points), 'point')}, {counted(self._grid.seeds, 'seed')}"
+        stored = f", of which {self.stored:,} {'is' if self.stored == 1 else 'are'} stored" * bool(
+            self.stored
+        )
+        self._say(f"{size}: {counted(self.total, 'run')}{stored}, in {self._folder}")
+        if self.moved_aside:
+            self._say(f"That folder held another sweep, whose results are now in {self.moved_aside}")
+        if self._console.is_interactive:
+            self._live.start()
+
+    def ended(self, task: Task, error: str | None) -> None:
+        if error is not None and self.failed <= MOST_FAILURES_SHOWN:
+            self._say(f"failed: {_name(task)}: {error.strip().splitlines()[-1]}")
+        elif not self._live.is_started and time.monotonic() > self._last_line + LINE_EVERY:
+            self._last_line = time.monotonic()
+            self._say(f"{self._status()}; last: {_name(task)}")
+
+    def _say(self, text: str) -> None:
+        self._console.print(plain(text), soft_wrap=True)
+
+    def _status(self) -> str:
+        parts = [f"{self.done:,} of {counted(self.total, 'run')}"]
+        if self.failed:
+            parts.append(f"{self.failed:,} failed")
+        if left := self.seconds_left:
+            parts.append(f"about {format_seconds(left) if left >= 100 else f'{math.ceil(left)} s'} left")
+        return ", ".join(parts)
+
+    def _render(self) -> RenderableType:
+        bar = Table.grid(padding=(0, 1))
+        share = (self.stored + (self.total - self.stored) * self.share) / max(self.total, 1)
+        bar.add_row(ProgressBar(1, share, width=28), Text(self._status()))
+        lines = [
+            f"  round {each.rounds_over} of {each.task.scenario.rounds}  {plain(_name(each.task))}"
+            for each in list(self.active)
+            if each.recorder
+        ]
+        return Group(bar, *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in lines))
+
+
+def _name(task: Task) -> str:
+    return ", ".join(filter(None, [task.options.label, f"seed {task.scenario.seed}", describe(task.varied)]))

@@ -1,0 +1,207 @@
+"""A finished sweep in the terminal: the figures at its points, who leads where, and the break-even values."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from firma_net.results.records import Run
+from firma_net.studies.axes import Axis, axes_of
+from firma_net.studies.findings import SweepResults
+from firma_net.studies.statistics import SECONDS, Mean, Metric, Point, group, metrics_of
+from firma_net.units import RATE, TIME, format_bytes
+from firma_net.views.palette import colours
+from firma_net.views.text import counted, plain
+
+MOST_IN_FULL = 12  # points; of a larger sweep only SAMPLES are
+SAMPLES = 6
+MOST_LISTED = 8  # break-even values of one metric, or reasons for failures
+WIDEST_NAME = 22
+Row = Sequence[Text]
+Section = tuple[str, Sequence[Row]]  # a heading across all columns, and its rows
+
+
+def show_sweep(console: Console, results: SweepResults) -> None:
+    if results.runs:
+        _Tables(console, results.runs).show()
+        _show_break_evens(console, results)
+    stopped = Counter(f"{run.label}: {run.stopped}" for run in results.runs if run.stopped)
+    failed = Counter(f"{failure.label}: {failure.error}" for failure in results.failures)
+    for reasons, what in ((stopped, "stopped early"), (failed, "failed")):
+        if reasons:
+            console.print(f"\n{counted(reasons.total(), 'run')} {what}", style="bold")
+            _list(console, [f"{count} × {reason}" for reason, count in reasons.most_common()])
+    if results.interrupted:
+        done = f"{len(results.runs):,} of {counted(results.planned_runs, 'run')}"
+        console.print(f"\nInterrupted after {done}. The same command goes on from there.", style="bold")
+    console.print(f"\nResults: {plain(str(results.folder))}", soft_wrap=True)
+
+
+def _list(console: Console, texts: Sequence[str]) -> None:
+    more = [f"and {len(texts) - MOST_LISTED:,} more, in summary.json"] * (len(texts) > MOST_LISTED)
+    for text in [*texts[:MOST_LISTED], *more]:
+        console.print(Padding("\n".join(map(plain, text.split("\n"))), (0, 0, 0, 2), expand=False))
+
+
+def _show_break_evens(console: Console, results: SweepResults) -> None:
+    for place, (metric, each) in enumerate(groupby(found := results.break_evens(), lambda b: b.metric)):
+        if not place:
+            console.print(f"\nBreak-even along {plain(found[0].axis.key)}", style="bold")
+        pairs = list(each)
+        shown = pairs if len(pairs) == 1 else [pair for pair in pairs if pair.crossings]
+        sentences = [pair.sentence() for pair in shown]
+        rest = Counter(bool(pair.compared) for pair in pairs if pair not in shown)
+        remarks = {True: "No break-even in this range", False: "No value to compare at"}
+        sentences += [f"{remarks[kind]} for {count} of {len(pairs)} pairs." for kind, count in rest.items()]
+        console.print(metric.title)
+        _list(console, sentences)
+
+
+class _Tables:
+    def __init__(self, console: Console, runs: Sequence[Run]) -> None:
+        self._console, self._runs = console, runs
+        self._points, self._axes, self._metrics = group(runs), axes_of(runs), metrics_of(runs)
+        self._verdicts = [[point.verdict(metric) for metric in self._metrics] for point in self._points]
+        self._colours = colours([(run.label, run.protocol) for run in runs])
+        self._places = [{a.key: a.name(point.varied[a.key]) for a in self._axes} for point in self._points]
+
+    def show(self) -> None:
+        console, count = self._console, len(self._points)
+        titles = [metric.title for metric in self._metrics]
+        chosen = range(count) if count <= MOST_IN_FULL else self._samples()
+        if len(chosen) < count:
+            console.print(f"\n{len(chosen)} of {count:,} points; summary.json has them all", style="bold")
+        self._print(["", *titles, "busiest node"], [self._figures(place) for place in chosen])
+        if len(chosen) < count:
+            console.print(f"\nWho is ahead along {plain(self._axes[-1].key)}", style="bold")
+            self._print(["", *titles], list(self._stretches()))
+        console.print(f"\n{self._legend()}", style="dim")
+
+    def _samples(self) -> list[int]:
+        """The ends, both sides of the first changes in who is fastest, and others spread between."""
+        fastest = [verdicts[self._metrics.index(SECONDS)].leader for verdicts in self._verdicts]
+        last = len(fastest) - 1
+        flips = [
+            n + side for n, pair in enumerate(pairwise(fastest)) if len(set(pair)) > 1 for side in (0, 1)
+        ]
+        spread = [last // 4, 3 * last // 4, last // 2, last // 8]
+        return sorted(list(dict.fromkeys([0, last, *flips[:2], *spread]))[:SAMPLES])
+
+    def _figures(self, place: int) -> Section:
+        point = self._points[place]
+        rows = [
+            [
+                Text(plain(label), self._colours[label]),
+                *(_figure(point.mean(label, metric), metric) for metric in self._metrics),
+                Text(_busiest(runs)),
+            ]
+            for label, runs in point.runs.items()
+        ]
+        if len(point.runs) > 1:
+            leads = [
+                _figure(point.difference(*pair[:: -1 if metric.is_cost else 1], metric), metric, lead=True)
+                if len(pair := list(filter(None, (verdict.leader, verdict.runner_up)))) == 2
+                else Text()
+                for metric, verdict in zip(self._metrics, self._verdicts[place], strict=True)
+            ]
+            rows += [
+                [Text("ahead", "dim"), *self._leaders(place), Text()],
+                [Text("by", "dim"), *leads, Text()],
+            ]
+        return "; ".join(filter(None, [_where(self._places[place]), _server(point)])), rows
+
+    def _leaders(self, place: int) -> list[Text]:
+        return [
+            Text(plain(v.leader if v.winner else f"({v.leader})"), self._colours[v.leader])
+            if v.leader
+            else Text("tie" if v.standing == "tie" else "–", "dim")
+            for v in self._verdicts[place]
+        ]
+
+    def _stretches(self) -> Iterator[Section]:
+        """Neighbouring values of the last key that have the same leaders share a row."""
+        *outer, inner = self._axes
+        places = range(len(self._points))
+        for heading, line in groupby(
+            places, lambda n: _where({a.key: self._places[n][a.key] for a in outer})
+        ):
+            ordered = sorted(line, key=lambda n: inner.names.index(self._places[n][inner.key]))
+            rows = [
+                [Text(plain(_span(inner, [self._places[n][inner.key] for n in same]))), *leaders]
+                for leaders, same in groupby(ordered, self._leaders)
+            ]
+            yield heading, rows
+
+    def _legend(self) -> str:
+        seeds = len({run.seed for run in self._runs})
+        ending = "`by` is the lead over the next best. The busiest node's bytes are those on the wire."
+        if seeds == 1:
+            return f"One seed, so no lead is established; --seeds N adds intervals. {ending}"
+        return (
+            f"Means of {seeds} seeds ± 95% intervals, left out where the seeds agree. A leader is in brackets "
+            f"unless its paired interval against every rival excludes zero. {ending}"
+        )
+
+    def _print(self, titles: Sequence[str], sections: Sequence[Section]) -> None:
+        """The sections' columns line up, and the widest wrap until all fit."""
+        columns = zip(*(row for _, rows in sections for row in rows), strict=True)
+        widths = [
+            min(max(1, *(cell.cell_len for cell in cells), *map(cell_len, title.split())), WIDEST_NAME)
+            for title, cells in zip(titles, columns, strict=True)
+        ]
+        gap = 2 if sum(widths) + 2 * len(widths) <= self._console.width else 1
+        while sum(widths) + gap * (len(widths) - 1) > self._console.width and max(widths) > 4:
+            widths[widths.index(max(widths))] -= 1
+        header = [Text(title, "bold") for title in titles]
+        for heading, rows in [("", [header]), *sections]:
+            if heading or rows[0] is header:
+                self._console.print(Text(f"\n{plain(heading)}".rstrip("\n"), "bold"))
+            table = Table.grid(padding=(0, gap, 0, 0))
+            for place, width in enumerate(widths):
+                table.add_column(width=width, justify="right" if place else "left", overflow="fold")
+            for row in rows:
+                table.add_row(*row)
+            self._console.print(table)
+
+
+def _where(names: Mapping[str, str]) -> str:
+    return ", ".join(f"{key} = {name}" for key, name in names.items())
+
+
+def _span(axis: Axis, names: Sequence[str]) -> str:
+    if not axis.numbers or len(names) == 1:
+        return ", ".join(names)
+    number, _, unit = names[0].partition(" ")
+    return f"{number if unit and names[-1].endswith(f' {unit}') else names[0]} to {names[-1]}"
+
+
+def _server(point: Point) -> str:
+    runs = [run for by_seed in point.runs.values() for run in by_seed.values()]
+    up, down = (
+        " to ".join(dict.fromkeys(RATE.write(rate, 3) for rate in (min(rates), max(rates))))
+        for rates in ([run.server_uplink or 0 for run in runs], [run.server_downlink or 0 for run in runs])
+    )
+    return f"server {up}" if up == down else f"server {up} up, {down} down"
+
+
+def _busiest(runs: Mapping[int, Run]) -> str:
+    most = [max(node.sent_bytes + node.received_bytes for node in run.nodes) for run in runs.values()]
+    return format_bytes(sum(most) / len(most))
+
+
+def _figure(mean: Mean, metric: Metric, *, lead: bool = False) -> Text:
+    """A mean and its margin in one unit, as in `12.3 ±0.4 s`."""
+    if mean.value is None:
+        return Text(mean.why_missing, "italic")
+    if metric.is_cost:
+        number, unit = metric.write(mean.value).split()
+        size, unit = float(TIME.factor(unit) or 1000 ** "BkMGTP".index(unit[0])), f" {unit}"
+    else:
+        number, size, unit = f"{100 * mean.value:.1f}", 0.01, " pt" if lead else "%"
+    margin = f" ±{mean.margin / size:.{len(number.partition('.')[2])}f}" if mean.margin else ""
+    return Text.assemble(number, (margin, "dim"), unit)
