@@ -4,9 +4,10 @@ import csv
 import itertools
 import re
 import unicodedata
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 import pyarrow
@@ -72,8 +73,8 @@ def _find_header(path: Path, label: str) -> tuple[int, str, list[str]]:
     rows = []
     for separator in ",;\t|":
         # Under the wrong separator, a wide row is one cell that is too long.
-        with closing(_records(path, separator)) as records, suppress(csv.Error):
-            for number, cells in enumerate(itertools.islice(records, TITLE_ROWS), 1):
+        with _open(path) as file, suppress(csv.Error):
+            for number, cells in enumerate(itertools.islice(_records(file, separator), TITLE_ROWS), 1):
                 rows.append((number, separator, cells))
     rows.sort(key=lambda row: -sum(bool(cell.strip()) for cell in row[2]))
     if not rows or not any(rows[0][2]):
@@ -84,16 +85,21 @@ def _find_header(path: Path, label: str) -> tuple[int, str, list[str]]:
     raise no_such_column(label, [cell.strip() for cell in rows[0][2]])
 
 
-def _records(path: Path, separator: str) -> Generator[list[str], None, None]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        yield from csv.reader(file, delimiter=separator, skipinitialspace=True)
+def _open(path: Path) -> TextIO:
+    return path.open(encoding="utf-8-sig", newline="")
 
 
-def _read_csv(path: Path, header_row: int, separator: str, header: list[str]) -> pd.DataFrame:
-    # pandas would pad a row that has lost a cell, and so move its values under other columns.
+def _records(file: TextIO, separator: str) -> Iterator[list[str]]:
+    return csv.reader(file, delimiter=separator, skipinitialspace=True)
+
+
+def _check_rows(file: TextIO, header_row: int, separator: str, header: list[str]) -> None:
+    """pandas would pad a row that has lost a cell, moving its values, and cut a cell short at a zero byte."""
     named = max(place for place, name in enumerate(header, 1) if name.strip())
-    for number, cells in enumerate(_records(path, separator), 1):
+    for number, cells in enumerate(_records(file, separator), 1):
         _check_size(number, len(header))
+        if "\0" in "".join(cells):
+            raise InputError(f"row {number} holds a zero byte, so the file is damaged or not text")
         misfit = cells if len(cells) < named else cells[len(header) :]
         if number > header_row and any(map(str.strip, misfit)):
             raise InputError(
@@ -101,18 +107,24 @@ def _read_csv(path: Path, header_row: int, separator: str, header: list[str]) ->
                 f"{named}. Give every column a cell, even an empty one; quote values that hold "
                 f"{separator!r}; delete notes"
             )
-    frame = pd.read_csv(
-        path,
-        encoding="utf-8-sig",
-        sep=separator,
-        header=None,
-        skiprows=header_row - 1,
-        usecols=range(len(header)),
-        dtype=TEXT,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
+
+
+def _read_csv(path: Path, header_row: int, separator: str, header: list[str]) -> pd.DataFrame:
+    with _open(path) as file:
+        _check_rows(file, header_row, separator, header)
+        file.seek(0)
+        for _ in itertools.islice(_records(file, separator), header_row - 1):
+            pass  # pandas' skiprows counts a quoted title differently
+        frame = pd.read_csv(
+            file,
+            sep=separator,
+            header=None,
+            usecols=range(len(header)),
+            dtype=TEXT,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
     return frame.set_axis(frame.index + header_row).iloc[1:]
 
 
