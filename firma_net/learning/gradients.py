@@ -1,11 +1,13 @@
 """Two ways to a batch's gradients of cross-entropy: autograd for any model, and by hand for dense stacks."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from functools import reduce
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from firma_net.learning import kernels
 from firma_net.learning.dense import LAYERS, DenseStack
 
 
@@ -37,15 +39,42 @@ def gradients_of(layers: list[nn.Module], parameters: list[Tensor], example: Ten
         and len(set(weights)) == len(weights)
     ):
         return DenseStack(dense, parameters)
-    module = nn.Sequential(*layers)
+    steps = [
+        _quick(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer for layer in layers
+    ]
     # Convolutions and pooling are faster with channels last. Users' own layers may not expect that.
-    if example.ndim == 4 and all(type(layer).__module__.startswith("torch.nn") for layer in module.modules()):
-        return Autograd(lambda x: module(_channels_last(x)), parameters)
-    return Autograd(module, parameters)
+    stock = all(type(each).__module__.startswith("torch.nn") for layer in layers for each in layer.modules())
+    if example.ndim == 4 and stock:
+        steps.insert(0, lambda x: torch.empty_like(x, memory_format=torch.channels_last).copy_(x))
+    return Autograd(lambda x: reduce(lambda x, step: step(x), steps, x), parameters)
 
 
-def _channels_last(x: Tensor) -> Tensor:
-    return torch.empty_like(x, memory_format=torch.channels_last).copy_(x)
+def _quick(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+    def forward(x: Tensor) -> Tensor:
+        # A function of our own costs autograd more, so it pays only on a product four times the size.
+        large = x.ndim == 2 and kernels.is_large(x, len(x) * layer.weight.numel() // 4)
+        output: Tensor = _LargeLinear.apply(x, layer.weight, layer.bias) if large else layer(x)  # type: ignore[no-untyped-call]
+        return output
+
+    return forward
+
+
+class _LargeLinear(torch.autograd.Function):
+    """A linear layer on the faster product."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return kernels.linear(x, weight, bias, large=True)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (for_x, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
+        return (
+            kernels.linear(gradient, weight.t(), None, large=True) if for_x else None,
+            kernels.linear(gradient.t(), x.t(), None, large=True) if for_weight else None,
+            gradient.sum(0) if for_bias else None,
+        )
 
 
 def _is_dense(layer: nn.Module) -> bool:

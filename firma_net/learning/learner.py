@@ -149,7 +149,7 @@ class Learner:
 
     def _accuracy(self, samples: Samples, rows: Rows) -> float:
         if not self._dense:
-            self._model.module.eval()
+            self._model.evaluate()
         scores = self._scores(self._gradients["whole"], samples, rows).cpu().numpy()
         return int(np.count_nonzero(scores.argmax(1) == samples.labels[rows])) / len(rows)
 

@@ -91,6 +91,11 @@ class Model:
         for parameter in self._trainable:
             parameter.requires_grad_(parameter in learning)
 
+    def evaluate(self) -> None:
+        self.module.eval()
+        for parameter in self._trainable:  # torch picks some kernels by this, whatever job set it last
+            parameter.requires_grad_(False)
+
     def _set_modes(self, part: Part) -> None:
         self.module.train(part != "head")
         if part != "whole":

@@ -51,6 +51,14 @@ def test_gradients_by_hand_equal_autograds(given, learning, batch):
     assert all(gradient.is_contiguous() for gradient in found)
 
 
+def test_the_cnns_quick_products_equal_torchs():
+    torch.manual_seed(0)
+    module = make_module(ModelSettings(kind="cnn"), (1, 28, 28), 10)
+    parameters, x, y = list(module.parameters()), torch.randn(64, 1, 28, 28), torch.randint(10, (64,))
+    found = gradients_of(list(module), parameters, x)(x, y)
+    torch.testing.assert_close(found, Autograd(module, parameters)(x, y), atol=1e-4, rtol=0)
+
+
 def test_layers_that_do_more_than_their_class_says_go_to_autograd():
     class Doubled(nn.Linear):
         def forward(self, x):
