@@ -10,8 +10,8 @@ from rich.style import Style
 from firma_net.views.terminal import to_ascii
 
 Point = tuple[float, float]  # in cells, whose centres are whole numbers
-_BRAILLE = 0x2800
-_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+BRAILLE = 0x2800
+DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 
 
 class Canvas:
@@ -33,11 +33,11 @@ class Canvas:
             self._styles[y][x : x + len(shown)] = [style] * len(shown)
         return x + len(cells)
 
-    def write_if_free(self, x: int, y: int, text: str, style: str = "", *, over: str = " ") -> bool:
-        """Only if all of `text` fits, and hides nothing but the characters in `over`."""
+    def write_if_free(self, x: int, y: int, text: str, style: str) -> bool:
+        """Only if all of `text` fits, and hides nothing but dim lines."""
         end = x + cell_len(text)
         fits = 0 <= y < self.height and x >= 0 and end <= self.width
-        if free := fits and all(cell and cell in over for cell in self._characters[y][x:end]):
+        if free := fits and set(self._styles[y][x:end]) <= {"", "dim"}:
             self.write(x, y, text, style)
         return free
 
@@ -62,8 +62,8 @@ class Canvas:
         if 0 <= column < self.width and 0 <= row < self.height:
             # A cell has one colour, so a line takes it over rather than tint another's dots.
             old = ord(self._characters[row][column] or " ")
-            kept = old if self._styles[row][column] == style and old & ~0xFF == _BRAILLE else _BRAILLE
-            self._characters[row][column] = pen or chr(kept | _DOTS[y % 4][x % 2])
+            kept = old if self._styles[row][column] == style and old & ~0xFF == BRAILLE else BRAILLE
+            self._characters[row][column] = pen or chr(kept | DOTS[y % 4][x % 2])
             self._styles[row][column] = style
 
     def paste(self, x: int, y: int, other: "Canvas") -> None:

@@ -7,6 +7,7 @@ from typing import Self
 
 from rich.cells import cell_len
 
+from firma_net.units import FRACTION
 from firma_net.views.canvas import Canvas, Point
 from firma_net.views.terminal import shorten
 
@@ -31,7 +32,7 @@ _TIMES = [
 _SIZES = [(f"{prefix}B", 1000**power, 1000) for power, prefix in enumerate(["", *"kMGTPE"])]
 SECONDS: Ticks = [_ticks(_TIMES, [1]), _ticks(_TIMES, [3])]
 BYTES: Ticks = [_ticks(_SIZES, [1]), _ticks(_SIZES, [3])]
-_PERCENTS: Ticks = [[(n / 100, f"{n}%") for n in range(100, -1, -step)] for step in (50, 20, 10, 5, 2, 1)]
+_PERCENT_STEPS = (1, 2, 5, 10, 20, 25, 30, 40, 50, 100)
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,16 @@ class Axis:
 
     @classmethod
     def of_accuracies(cls, values: Sequence[float], rows: int) -> Self:
-        """Up to 100%, with the finest round step that leaves a row between two labels."""
-        for step in _PERCENTS:
-            size = step[0][0] - step[1][0]
-            if (1 - min(values)) / size > max((rows - 1) / 1.5, 1) and step is not _PERCENTS[0]:
-                break
-            chosen, low = step, 1 - size * max(math.ceil((1 - min(values)) / size - 1e-9), 1)
-        return cls(low - 1e-9, 1, [chosen], logarithmic=False)
+        """Up to 100%, on the finest scale at which round percentages fall exactly on rows."""
+        span = 100 * (1 - min(values)) - 1e-9
+        _, step, apart = min(
+            (step / apart, step, apart)
+            for step in _PERCENT_STEPS
+            for apart in range(1 + (rows > 4), min(rows, 6))
+            if step / apart * (rows - 1) >= span
+        )
+        ticks = [(number / 100, f"{number}%") for number in range(100, -1, -step)]
+        return cls(1 - step / apart * (rows - 1) / 100 - 1e-9, 1, [ticks], logarithmic=False)
 
     def share(self, value: float) -> float:
         if self.logarithmic:
@@ -107,32 +111,38 @@ def draw_chart(
     def place(x: float, y: float) -> Point:
         return across.share(x) * columns, (1 - up.share(y)) * (rows - 1)
 
-    def level(y: float) -> int:
-        return round(place(across.low, y)[1])
+    def draw_level(y: float, dash: float, style: str, pen: str) -> Point:
+        start = place(across.low, y)
+        for column in range(0, plot.width, 2):
+            plot.line([(column - dash, start[1]), (column + dash, start[1])], style, pen)
+        return start
 
     if target is not None:
-        plot.write(0, level(target), "┄" * plot.width, "dim")
+        target_row = round(draw_level(target, 0, "dim", "·" * any(curve.pen for curve in curves))[1])
     ends = []
     for curve in sorted(curves, key=lambda curve: any(x for x, _ in curve.points)):  # level lines go behind
         if points := [place(x, y) for x, y in curve.points if x > 0 and (y > 0 or target is not None)]:
             ends.append((curve, points[-1], curve.label))
             plot.line(points, curve.colour, curve.pen)
         elif curve.points and target is not None:
-            start = place(across.low, curve.points[-1][1])
+            start = draw_level(curve.points[-1][1], 0.25, curve.colour, curve.pen)
             ends.append((curve, start, f"{curve.label}, 0 B"))
-            for column in range(0, plot.width, 2):
-                plot.line([(column, start[1])], curve.colour, curve.pen)
     _name_ends(plot, ends)
+    if target is not None:
+        label = f"target {FRACTION.write(target)}"
+        for column in (plot.width - len(label), 0, plot.width // 2):
+            if plot.write_if_free(column, target_row, label, "dim"):
+                break
     canvas.paste(margin, 1, plot)
     for row in range(rows):
         canvas.write(margin - 1, 1 + row, "│", "dim")
-    for value, label in up.visible(rows - 1, 1.4):
-        canvas.write(0, 1 + level(value), f"{label:>{margin - 1}}┤", "dim")
+    for value, label in up.visible(rows - 1, 1.4 if up.logarithmic else 0):
+        canvas.write(0, 1 + round(place(across.low, value)[1]), f"{label:>{margin - 1}}┤")
     canvas.write(margin - 1, rows + 1, "└" + "─" * plot.width, "dim")
     for value, label in across.visible(columns, 8) if xs else ():
         column = margin + round(across.share(value) * columns)
-        if not canvas.write_if_free(column, rows + 1, f"┴{label}", "dim", over="─"):
-            canvas.write_if_free(column - len(label), rows + 1, f"{label}┴", "dim", over="─")
+        if not canvas.write_if_free(column, rows + 1, f"┴{label}", "none"):
+            canvas.write_if_free(column - len(label), rows + 1, f"{label}┴", "none")
 
 
 def _name_ends(plot: Canvas, ends: Sequence[tuple[Curve, Point, str]]) -> None:
@@ -145,6 +155,6 @@ def _name_ends(plot: Canvas, ends: Sequence[tuple[Curve, Point, str]]) -> None:
     for (curve, _, label), (x, y) in zip(ends, taken, strict=True):
         label = shorten(label, 16)
         before = x - cell_len(label) + 1
-        for spot in ((x + 2, y), (before, y - 1), (x, y - 1), (before, y + 1), (x, y + 1)):
-            if plot.write_if_free(*spot, label, curve.colour, over=" ┄"):
+        for spot in ((x + 2, y), (before, y - 1), (x, y - 1), (x, y + 1), (before, y + 1)):
+            if plot.write_if_free(*spot, label, curve.colour):
                 break

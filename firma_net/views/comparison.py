@@ -96,7 +96,7 @@ def _rows(results: Results) -> list[Row]:
 def _target_round(summary: dict[str, Any]) -> str:
     if summary["round_to_target"] is None:
         return "not reached"
-    return f"round {summary['round_to_target']}" + " (warm-up)" * summary["target_in_warm_up"]
+    return f"round {summary['round_to_target']}{' (warm-up)' * summary['target_in_warm_up']}"
 
 
 def _print_table(console: Console, runs: Sequence[Run], rows: Sequence[Row]) -> None:

@@ -92,7 +92,7 @@ class Dashboard:
             return "".join(f"{row.get(column, ''):>{width}}" for column, width in widths.items())
 
         hidden = f" ({first + 1}-{first + len(shown)} of {len(tracks)})" * (len(shown) < len(tracks))
-        canvas.write(2, top, f"protocol{hidden}", "dim")
+        canvas.write(2, top, f"protocol{hidden}" if len(hidden) + 8 <= room else "protocol", "dim")
         canvas.write(2 + room, top, figures(names), "dim")
         for y, (track, row) in enumerate(zip(shown, cells, strict=True), start=top + 1):
             weight = "bold" if track is current else "" if track.recorder else "dim"
@@ -148,8 +148,7 @@ class Dashboard:
         ):
             chart = Canvas(*size)
             title = f"{up} against {across}"
-            note = "log scales" if target is None else "log scale · ┄ target"
-            chart.rule(0, title if len(title) <= chart.width else f"{up} / {across}", note=note)
+            chart.rule(0, title if len(title) <= chart.width else f"{up} / {across}", note="log scale")
             draw_chart(chart, lines, ticks, target=target)
             self._charts.paste(x, y, chart)
         return self._charts
@@ -175,7 +174,7 @@ def _side_panel(width: int, height: int, track: Track, recorder: Recorder, nodes
     y = 1 + drawing + 2 * air
     panel.paste(0, y, _drawn(width, 2, nodes.draw_legend))
     y += 2 + air
-    panel.rule(y, "outages", note=f"{len(recorder.outages):,}" if recorder.outages else "")
+    panel.rule(y, "outages", note=f"{len(recorder.outages):,} so far" if recorder.outages else "")
     panel.paste(0, y + 1, _drawn(width, height - y - 1, lambda canvas: _outages(canvas, recorder)))
     return panel
 

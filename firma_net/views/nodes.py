@@ -38,14 +38,12 @@ class Nodes:
     def draw_legend(self, canvas: Canvas) -> None:
         """With the number of clients in each state, in as many rows as the canvas has."""
         counts, across = Counter(self._clients), len(LOOKS) // canvas.height
-        room = min(canvas.width // across, 18)
+        x = 0
         for place, (state, (mark, word, style)) in enumerate(LOOKS.items()):
-            x, y = place % across * room, place // across
+            x, y = place % across * 16 if canvas.height > 1 else x, place // across
+            text = f"{word} {counts[state]}" if canvas.width >= 15 * across else word
             canvas.write(x, y, mark, style)
-            text = f"{counts[state]} {word}"
-            canvas.write(
-                x + 2, y, text if len(text) < room - 1 else word[: room - 3], "" if counts[state] else "dim"
-            )
+            x = canvas.write(x + 2, y, text, "" if counts[state] else "dim") + 2
 
     def draw_strip(self, canvas: Canvas) -> None:
         """All in one row, for a low window."""
@@ -89,7 +87,7 @@ class Nodes:
                         [centre, spot], LOOKS[state][2] if state == State.TRANSFER else "dim", self._pen
                     )
             self._write_server(canvas, centre[0] - 1, centre[1], "")
-            canvas.write(centre[0] - 3, centre[1] + 1, "server", LOOKS[self._server][2])
+            canvas.write(centre[0] - 4, centre[1] + 1, " server ", LOOKS[self._server][2])
         for (x, y), state in zip(spots, self._clients, strict=True):
             _mark(canvas, x, y, state)
         for (x, y), state, name in zip(spots, self._clients, names, strict=True):

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 # One character for one, so that nothing moves.
-_ASCII = str.maketrans("─┄━│┤├┬┴└╭╮╰╯·…●◆○×■±▁▂▃▄▅▆▇█", "--=|+++++++++.~o>.x#~_,:-=+*#")
+_ASCII = str.maketrans("─━│┤├┬┴└╭╮╰╯·…●◆○×■±▁▂▃▄▅▆▇█", "-=|+++++++++.~o>.x#~_,:-=+*#")
 _UNIT = re.compile(r"(?<=\d) (?=(?:m?s|min|h|d|[kMGTP]?B|[kMG]?bit/s)\b)")
 
 

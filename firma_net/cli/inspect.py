@@ -1,0 +1,153 @@
+"""`inspect` and `init`: the commands for before a run."""
+
+import contextlib
+import difflib
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import click
+
+from firma_net.cli.plumbing import console_for, print_json, read_draft, scenario_flags
+from firma_net.cli.simulate import stdout_kept_clear
+from firma_net.errors import InputError
+from firma_net.views.text import listed, plain
+
+DEFAULT_EXAMPLE = "lossy_ring"
+YAML_SUFFIXES = (".yaml", ".yml")
+
+
+@click.command()
+@scenario_flags
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def inspect(file: Path, assignments: tuple[str, ...], as_json: bool) -> None:
+    """Shards, ring order, message sizes and mixing; trains nothing."""
+    with stdout_kept_clear() if as_json else contextlib.nullcontext():
+        scenario = read_draft(file, assignments).check()
+
+        from firma_net.studies.inspection import inspect_scenario
+        from firma_net.views.inspection import print_inspection
+
+        found = inspect_scenario(scenario)
+    if as_json:
+        print_json(found.summary())
+    else:
+        print_inspection(console_for(as_json), file.name, found)
+
+
+@click.command()
+@click.argument("name", default=DEFAULT_EXAMPLE)
+def init(name: str) -> None:
+    """Write an example scenario here, with the files that it needs.
+
+    NAME is an example, or a name for your own file, which then starts as a copy of lossy_ring.
+    """
+    shelf = _shelf()
+    examples = _examples(shelf)
+    source, target = _choose(name, examples)
+    if source.is_dir():
+        places = {path: path.relative_to(shelf) for path in _files(source)}
+    else:
+        places = {source: target}
+    scenarios = {path: place for path, place in places.items() if path.suffix in YAML_SUFFIXES}
+    contents = {place: path.read_bytes() for path, place in places.items()}
+    needed: dict[Path, bytes] = {}
+    for path, place in scenarios.items():
+        # The commands in an example's comments are those of a checkout.
+        text = path.read_text(encoding="utf-8").replace(f"scenarios/{source.name}", _quoted(target))
+        contents[place] = text.encode()
+        needed |= {
+            target.parent / file.relative_to(shelf): file.read_bytes() for file in _named_in(path, shelf)
+        }
+    written = _write_new(contents, needed)
+    click.echo(f"Wrote {listed([plain(str(place)) for place in written], 6)}.")
+    if not source.is_dir() and target.name != source.name:
+        click.echo(f"It is the {source.stem} example under your name.")
+    click.echo(f"Other examples: {', '.join(other for other, path in examples.items() if path != source)}.")
+    first, place = next(iter(scenarios.items()))
+    click.echo(f"\nNext:\n  firma-net {_command_for(first)} {_quoted(place)}")
+
+
+def _shelf() -> Path:
+    """A wheel has the examples inside the package, and a checkout beside it."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "scenarios" if (package / "scenarios").is_dir() else package.parent / "scenarios"
+
+
+def _examples(shelf: Path) -> dict[str, Path]:
+    return {
+        path.stem: path
+        for path in sorted(shelf.iterdir())
+        if path.suffix == ".yaml" or any(path.glob("*.yaml"))
+    }
+
+
+def _files(path: Path) -> list[Path]:
+    found = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file for file in found if file.is_file() and "__pycache__" not in file.parts]
+
+
+def _choose(name: str, examples: Mapping[str, Path]) -> tuple[Path, Path]:
+    """The example, and where it goes."""
+    path = Path(name.strip())
+    if not path.name or path.name == ".." or not name.isprintable():
+        raise InputError(f"'{name}' is no file name; the examples are {', '.join(examples)}")
+    is_file_name = path.suffix.lower() in YAML_SUFFIXES
+    word = re.sub("[- ]", "_", (path.stem if is_file_name else path.name).lower())
+    spellings = {example.replace("-", "_"): example for example in examples}
+    if word in spellings and not (is_file_name and examples[spellings[word]].is_dir()):
+        source = examples[spellings[word]]
+        return source, path if is_file_name else Path(source.name) if source.is_dir() else path.with_name(
+            source.name
+        )
+    parts = [spelling for spelling in spellings if len(word) > 3 and word in spelling]
+    if not is_file_name and (close := difflib.get_close_matches(word, spellings, 1, 0.75) or parts):
+        raise InputError(
+            f"there is no example '{name}'; did you mean '{spellings[close[0]]}'? "
+            f"For a file of your own by that name, write {name}.yaml"
+        )
+    return examples[DEFAULT_EXAMPLE], path if is_file_name else path.with_name(f"{path.name}.yaml")
+
+
+def _named_in(scenario: Path, shelf: Path) -> Iterator[Path]:
+    """The files that a scenario names, as a path or as `file.py:function`."""
+    for text in _texts(read_draft(scenario, ()).data):
+        path = (scenario.parent / text.partition(":")[0]).resolve()
+        if shelf in path.parents and (path.is_file() or "/" in text):
+            yield from _files(path)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _write_new(contents: dict[Path, bytes], needed: Mapping[Path, bytes]) -> list[Path]:
+    """Writes nothing if a name is taken, except by the very file that is needed there."""
+    try:
+        contents |= {p: data for p, data in needed.items() if not p.is_file() or p.read_bytes() != data}
+        if taken := [str(place) for place in contents if place.exists() or place.is_symlink()]:
+            raise InputError(
+                f"{listed(taken)} would be overwritten, so nothing was written; use another name or folder"
+            )
+        for place, content in contents.items():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            with place.open("xb") as file:
+                file.write(content)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
+    return list(contents)
+
+
+def _command_for(scenario: Path) -> str:
+    """The first command in its comments, which knows whether it is for `simulate`, `estimate` or `sweep`."""
+    shown = re.search(r"firma-net (simulate|estimate|sweep)\b", scenario.read_text(encoding="utf-8"))
+    return shown[1] if shown else "sweep" if "sweep" in read_draft(scenario, ()).data else "simulate"
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
