@@ -10,13 +10,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+from pydantic_core import to_jsonable_python
+
 from firma_net.errors import InputError
+from firma_net.learning.settings import name_of
 from firma_net.scenario.draft import MAX_PROBLEMS_SHOWN, Draft, Overrides
 from firma_net.scenario.model import Scenario, SweepSettings
 from firma_net.scenario.overrides import assign
 from firma_net.studies.ranges import MAX_POINTS, read_values
 
 MAX_RUNS = 200_000
+_ORIGINS = ("--vary", "sweep.vary")
 Varied = dict[str, Any]
 T = TypeVar("T")
 
@@ -60,7 +65,7 @@ def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
         section = section.changed({"sweep.seeds": seeds}, "--seeds")
     settings = section.check().sweep or SweepSettings()
     flags = list(vary.items() if isinstance(vary, Mapping) else vary)
-    origin = "--vary" if flags else "sweep.vary"
+    origin = _ORIGINS[not flags]
     if not flags and not settings.vary and settings.seeds == 1 and seeds is None:
         raise InputError("nothing is varied; give --vary KEY=V1,V2 or --seeds N, or a `sweep` section")
     draft = replace(draft, data={key: value for key, value in draft.data.items() if key != "sweep"})
@@ -97,7 +102,7 @@ def check_each(cases: Iterable[tuple[Varied, T]], check: Callable[[Varied, T], N
             for text in listed if heading.endswith(("mistake:", "mistakes:")) else [str(error)]:
                 mistakes.setdefault(text, []).append(varied)
     lines = [
-        text if len(at) == total or "vary " in text else f"with {describe(at[0])}: {text}"
+        text if len(at) == total or text.startswith(_ORIGINS) else f"with {describe(at[0])}: {text}"
         for text, at in mistakes.items()
     ]
     if count := len(lines):
@@ -167,8 +172,10 @@ def _with_full_paths(value: Any, folder: Path, known: set[str]) -> Any:
         return {key: _with_full_paths(entry, folder, known) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return [_with_full_paths(entry, folder, known) for entry in value]
-    if not isinstance(value, str | Path):
-        return value
+    if not isinstance(value, str | Path):  # from Python it may be anything
+        return to_jsonable_python(
+            value, fallback=lambda it: it.item() if isinstance(it, np.generic) else name_of(it)
+        )
     with contextlib.suppress(OSError, ValueError, RuntimeError):
         path = folder / Path(value).expanduser()
         if value not in known and (

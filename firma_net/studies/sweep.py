@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from pathlib import Path
 
+from firma_net.errors import InputError
 from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario
@@ -56,6 +57,8 @@ def run_sweep(
     progress: Progress | None = None,
 ) -> SweepResults:
     """After Ctrl-C, the results hold the runs that were finished."""
+    if cluster and workers is not None:
+        raise InputError("--workers would do nothing beside --cluster, whose own workers train; leave it out")
     progress, hashes = progress or Progress(), Hashes()
     trains_on = device.strip().lower() if training else None
     folder = SweepFolder(out) if out else None
@@ -78,11 +81,14 @@ def run_sweep(
             progress.moved_aside = folder.begin(identity, grid.dump(), tasks[0].scenario.data)
         campaign = Campaign(tasks, folder, progress, training)
         progress.began()
-        with contextlib.suppress(KeyboardInterrupt):
+        try:
             campaign.run(performer)
-        results = campaign.results()
-        if folder:
-            folder.publish(results)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            results = campaign.results()
+            if folder:
+                folder.publish(results)
     return results
 
 

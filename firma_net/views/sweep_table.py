@@ -14,14 +14,14 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis, axes_of
 from firma_net.studies.findings import SweepResults
 from firma_net.studies.statistics import SECONDS, Mean, Metric, Point, group, metrics_of
-from firma_net.units import RATE, TIME, format_bytes
+from firma_net.units import FRACTION, RATE, TIME, format_bytes
 from firma_net.views.palette import colours
 from firma_net.views.text import counted, plain
 
-MOST_IN_FULL = 12  # points; of a larger sweep only SAMPLES are
-SAMPLES = 6
+MOST_IN_FULL = 8  # points; of a larger sweep only SAMPLES are
+SAMPLES = 5
 MOST_LISTED = 8  # break-even values of one metric, or reasons for failures
-WIDEST_NAME = 22
+WIDEST_CELL = 28
 Row = Sequence[Text]
 Section = tuple[str, Sequence[Row]]  # a heading across all columns, and its rows
 
@@ -72,11 +72,15 @@ class _Tables:
 
     def show(self) -> None:
         console, count = self._console, len(self._points)
-        titles = [metric.title for metric in self._metrics]
+        target, *others = {FRACTION.write(run.target_accuracy) for run in self._runs}
+        titles = [metric.title.replace("target", "target" if others else target) for metric in self._metrics]
         chosen = range(count) if count <= MOST_IN_FULL else self._samples()
         if len(chosen) < count:
             console.print(f"\n{len(chosen)} of {count:,} points; summary.json has them all", style="bold")
-        self._print(["", *titles, "busiest node"], [self._figures(place) for place in chosen])
+        heads, sections = ["", *titles, "busiest node"], [self._figures(place, False) for place in chosen]
+        if sum(_widths(heads, sections)) + 2 * (len(heads) - 1) > console.width:
+            sections = [self._figures(place, True) for place in chosen]
+        self._print(heads, sections)
         if len(chosen) < count:
             console.print(f"\nWho is ahead along {plain(self._axes[-1].key)}", style="bold")
             self._print(["", *titles], list(self._stretches()))
@@ -92,19 +96,24 @@ class _Tables:
         spread = [last // 4, 3 * last // 4, last // 2, last // 8]
         return sorted(list(dict.fromkeys([0, last, *flips[:2], *spread]))[:SAMPLES])
 
-    def _figures(self, place: int) -> Section:
+    def _figures(self, place: int, stacked: bool) -> Section:
         point = self._points[place]
         rows = [
             [
                 Text(plain(label), self._colours[label]),
-                *(_figure(point.mean(label, metric), metric) for metric in self._metrics),
+                *(_figure(point.mean(label, metric), metric, stacked) for metric in self._metrics),
                 Text(_busiest(runs)),
             ]
             for label, runs in point.runs.items()
         ]
         if len(point.runs) > 1:
             leads = [
-                _figure(point.difference(*pair[:: -1 if metric.is_cost else 1], metric), metric, lead=True)
+                _figure(
+                    point.difference(*pair[:: -1 if metric.is_cost else 1], metric),
+                    metric,
+                    stacked,
+                    lead=True,
+                )
                 if len(pair := list(filter(None, (verdict.leader, verdict.runner_up)))) == 2
                 else Text()
                 for metric, verdict in zip(self._metrics, self._verdicts[place], strict=True)
@@ -143,18 +152,14 @@ class _Tables:
         if seeds == 1:
             return f"One seed, so no lead is established; --seeds N adds intervals. {ending}"
         return (
-            f"Means of {seeds} seeds ± 95% intervals, left out where the seeds agree. A leader is in brackets "
+            f"Means of {seeds} seeds ± 95% intervals, where the seeds differ. A leader is in brackets "
             f"unless its paired interval against every rival excludes zero. {ending}"
         )
 
     def _print(self, titles: Sequence[str], sections: Sequence[Section]) -> None:
         """The sections' columns line up, and the widest wrap until all fit."""
-        columns = zip(*(row for _, rows in sections for row in rows), strict=True)
-        widths = [
-            min(max(1, *(cell.cell_len for cell in cells), *map(cell_len, title.split())), WIDEST_NAME)
-            for title, cells in zip(titles, columns, strict=True)
-        ]
-        gap = 2 if sum(widths) + 2 * len(widths) <= self._console.width else 1
+        widths = _widths(titles, sections)
+        gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= self._console.width else 1
         while sum(widths) + gap * (len(widths) - 1) > self._console.width and max(widths) > 4:
             widths[widths.index(max(widths))] -= 1
         header = [Text(title, "bold") for title in titles]
@@ -167,6 +172,15 @@ class _Tables:
             for row in rows:
                 table.add_row(*row)
             self._console.print(table)
+
+
+def _widths(titles: Sequence[str], sections: Sequence[Section]) -> list[int]:
+    columns = zip(*(row for _, rows in sections for row in rows), strict=True)
+    lines = ([line for cell in cells for line in cell.plain.split("\n")] for cells in columns)
+    return [
+        min(max(1, *map(cell_len, [*title.split(), *texts])), WIDEST_CELL)
+        for title, texts in zip(titles, lines, strict=True)
+    ]
 
 
 def _where(names: Mapping[str, str]) -> str:
@@ -194,14 +208,16 @@ def _busiest(runs: Mapping[int, Run]) -> str:
     return format_bytes(sum(most) / len(most))
 
 
-def _figure(mean: Mean, metric: Metric, *, lead: bool = False) -> Text:
-    """A mean and its margin in one unit, as in `12.3 ±0.4 s`."""
+def _figure(mean: Mean, metric: Metric, stacked: bool, *, lead: bool = False) -> Text:
+    """A mean and its margin in one unit, as in `12.3 ±0.4 s`, or `stacked` on two lines."""
     if mean.value is None:
-        return Text(mean.why_missing, "italic")
+        return Text(mean.why_missing.replace(" in ", "\nin ").replace(", ", ",\n"), "italic")
     if metric.is_cost:
         number, unit = metric.write(mean.value).split()
         size, unit = float(TIME.factor(unit) or 1000 ** "BkMGTP".index(unit[0])), f" {unit}"
     else:
         number, size, unit = f"{100 * mean.value:.1f}", 0.01, " pt" if lead else "%"
     margin = f" ±{mean.margin / size:.{len(number.partition('.')[2])}f}" if mean.margin else ""
+    if stacked and margin:
+        return Text.assemble(number, unit, (f"\n{margin.strip()}{unit}", "dim"))
     return Text.assemble(number, (margin, "dim"), unit)

@@ -1,0 +1,112 @@
+import math
+
+import pytest
+from scipy import stats
+
+from firma_net.results.records import NodeRecord, Round, Run
+from firma_net.studies.axes import axes_of, axis
+from firma_net.studies.break_even import break_evens
+from firma_net.studies.statistics import ACCURACY, BYTES, SECONDS, SECONDS_TO_TARGET, group, mean_of
+from firma_net.units import FRACTION, RATE
+
+
+def run(label, seed=0, seconds=1.0, accuracy=0.95, stopped=None, **varied):
+    topology = "none" if label == "local" else "ring"
+    history = (Round(1, "", seconds, 1, 100, 110, 1, accuracy),)
+    nodes = (NodeRecord("0", 1, 1, 0, 0, 0, 0, 0, 0, 1),)
+    totals = seconds, 1, 100, 110
+    return Run(label, label, topology, seed, 1, 0.9, 1, 1, *totals, history, nodes, (), (), stopped, varied)
+
+
+def timed(label, times, **rest):
+    return [run(label, seed, seconds, **rest) for seed, seconds in enumerate(times)]
+
+
+def verdict(runs, metric=SECONDS):
+    found = group(runs)[0].verdict(metric)
+    return found.standing, found.leader, found.winner
+
+
+def break_even(runs, metric=SECONDS):
+    return break_evens(group(runs), axes_of(runs)[0], metric)[0]
+
+
+def test_intervals_are_students():
+    first, second = [3.0, 5.5, 4.1, 9.0], [2.0, 5.0, 4.4, 7.0]
+    (point,) = group(timed("a", first) + timed("b", second)[::-1])
+    assert point.mean("a", SECONDS).interval == pytest.approx(
+        stats.ttest_1samp(first, 0).confidence_interval()
+    )
+    paired = stats.ttest_rel(first, second).confidence_interval()
+    assert point.difference("a", "b", SECONDS).interval == pytest.approx(paired)
+    assert mean_of([4.0]).interval is None
+    assert mean_of([0.1] * 3).interval == (0.1, 0.1)
+
+
+def test_a_winner_needs_its_paired_interval_against_every_rival():
+    ahead = timed("a", [10, 50, 90]) + timed("b", [11, 51.1, 90.9])
+    assert verdict(ahead) == ("established", "a", "a")
+    assert verdict(ahead + timed("c", [5, 50, 200])) == ("unclear", "a", None)
+    assert verdict([run("a"), run("b", seconds=100)]) == ("one seed", "a", None)
+    assert verdict(ahead, BYTES) == ("tie", None, None)
+
+
+def test_local_can_win_only_on_accuracy():
+    runs = timed("a", [5, 5]) + timed("b", [6, 6]) + timed("local", [1, 1], accuracy=0.99)
+    assert verdict(runs)[2] == verdict(runs, SECONDS_TO_TARGET)[2] == "a"
+    assert verdict(runs, ACCURACY)[2] == "local"
+
+
+def test_what_is_missing_is_counted_and_never_averaged():
+    runs = [run("a", 0), run("a", 1, accuracy=0.5), run("a", 2, accuracy=0.5, stopped="the server left")]
+    (point,) = group(runs)
+    mean = point.mean("a", SECONDS_TO_TARGET)
+    assert mean.value is None
+    assert mean.why_missing == "not reached in 1 of 3, stopped early in 1 of 3"
+    assert point.mean("a", SECONDS).missing == {"stopped early": 1}
+    assert verdict(runs + timed("b", [9, 9, 9])) == ("unopposed", "b", None)
+
+
+def test_a_rival_that_never_gets_there_loses_only_if_it_had_the_time():
+    there = timed("a", [5, 5])
+    assert verdict(there + timed("b", [9, 9], accuracy=0.5), SECONDS_TO_TARGET)[2] == "a"
+    assert verdict(there + timed("b", [2, 2], accuracy=0.5), SECONDS_TO_TARGET) == ("unopposed", "a", None)
+
+
+def test_axes():
+    rates = axis("k", ["1 Gbit/s", "10 Mbit/s", "100 Mbit/s"])
+    assert (rates.numbers, rates.dimension, rates.log) == ((1e7, 1e8, 1e9), RATE, True)
+    losses = axis("k", [0, "1%", "10%"])
+    assert (losses.numbers, losses.dimension, losses.log) == ((0, 0.01, 0.1), FRACTION, False)
+    assert not axis("k", [10, 20, 30]).log
+    kinds = axis("k", ["iid", {"kind": "dirichlet", "alpha": 0.5}, None, True])
+    assert (kinds.numbers, kinds.names) == (None, ("iid", "dirichlet 0.5", "none", "true"))
+
+
+def test_break_even_of_a_power_law_on_a_log_axis_is_exact():
+    runs = [r for x in (1, 10, 100) for r in (run("star", seconds=30 / x, x=x), run("ring", x=x))]
+    (crossing,) = (found := break_even(runs)).crossings
+    assert crossing.value == pytest.approx(30)
+    assert (crossing.between, crossing.leader_below, crossing.interval) == ((10, 100), "ring", None)
+    assert "one seed, not established" in found.sentence()
+
+
+def test_break_even_interval_is_where_the_paired_interval_holds_zero():
+    runs = []
+    for x in range(0, 50, 10):
+        runs += timed("a", [x + 9, x + 10, x + 11], x=x) + timed("b", [35] * 3, x=x)
+    (crossing,) = break_even(runs).crossings
+    margin = stats.t.ppf(0.975, 2) / math.sqrt(3)
+    assert (crossing.value, *crossing.interval) == pytest.approx((25, 25 - margin, 25 + margin))
+
+
+@pytest.mark.parametrize(
+    ("times", "places"),
+    [([1, 3, 3, 1], [0.5, 2.5]), ([1, 2, 3, 3], [1]), ([1, 2, 1, 1], []), ([1, None, 3, 3], [None])],
+)
+def test_every_crossing_is_named(times, places):
+    runs = [run("b", seconds=2, x=x) for x in range(4)]
+    runs += [run("a", seconds=t or 1, stopped=None if t else "cut", x=x) for x, t in enumerate(times)]
+    found = break_even(runs)
+    assert [crossing.value for crossing in found.crossings] == places
+    assert ("No break-even in this range" in found.sentence()) == (not places)
