@@ -85,7 +85,7 @@ class Run:
 
     @property
     def clients(self) -> tuple[NodeRecord, ...]:
-        return self.nodes[:-1] if self.topology == "star" else self.nodes
+        return self.nodes[:-1] if self.nodes[-1].node == "server" else self.nodes
 
     @property
     def target_round(self) -> Round | None:
@@ -114,7 +114,7 @@ class Run:
             "unsteadiness": unsteadiness([r.accuracy for r in self.history if r.accuracy is not None]),
             "pooled_accuracy": fmean(pooled) if pooled else None,
             "simulated_seconds": self.simulated_seconds,
-            **{name: fmean(getattr(client, name) for client in self.clients) for name in _TIMES},
+            **{name: fmean(getattr(node, name) for node in self.clients or self.nodes) for name in _TIMES},
             "messages": self.messages,
             "message_bytes": self.message_bytes,
             "wire_bytes": self.wire_bytes,

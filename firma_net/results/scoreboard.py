@@ -68,9 +68,11 @@ class Scoreboard:
         self.add_score(round, score)
         self._place(client, round + 1, "present")
 
-    def server_ended(self, round: int, now: float, participants: int, scores: list[Score]) -> None:
+    def server_ended(
+        self, round: int, now: float, participants: int, scores: list[Score], phase: str = ""
+    ) -> None:
         tally = self._open[round]
-        tally.seconds, tally.participants = now, participants
+        tally.seconds, tally.participants, tally.phase = now, participants, phase
         tally.scores += scores
         self._close()
 

@@ -32,7 +32,7 @@ class Federation:
     shards: Shards
     blueprint: Blueprint
     faults: Faults
-    server_rates: tuple[float, float]
+    server_rates: tuple[float | None, float | None]  # None on a real network
 
     @property
     def names(self) -> tuple[str, ...]:

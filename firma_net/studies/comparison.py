@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from firma_net.results.folder import Results, StagedFolder, check_vacant
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
-from firma_net.runtime.federation import check_trainable, prepare
+from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.runtime.simulation import run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.studies.background import run_interruptibly
@@ -26,8 +27,12 @@ def compare(
     workers: int | None = None,
     device: str = "cpu",
     watcher: Watcher | None = None,
+    real: Callable[[Federation], contextlib.AbstractContextManager[Callable[..., Run]]] | None = None,
 ) -> Results:
-    """Writes a run folder at `out`, if given. After Ctrl-C, the results hold the finished rounds."""
+    """Writes a run folder at `out`, if given. After Ctrl-C, the results hold the finished rounds.
+
+    `real` opens what takes the place of the simulator's `run_protocol`.
+    """
     if out:
         check_vacant(out)
     if training:
@@ -39,14 +44,13 @@ def compare(
         federation = prepare(scenario, training=training)
         staged = stack.enter_context(StagedFolder(out)) if out else None
         logs: Logs | None = stack.enter_context(staged.logs()) if staged else None
+        run = stack.enter_context(real(federation)) if real else run_protocol
 
         def run_all() -> list[Run]:
             runs = []
             for options in scenario.protocols:
                 try:
-                    runs.append(
-                        run_protocol(federation, options, pool, logs=logs, watcher=watcher, stop=stop)
-                    )
+                    runs.append(run(federation, options, pool, logs=logs, watcher=watcher, stop=stop))
                 except RunError:
                     if not stop.is_set():
                         raise
@@ -59,7 +63,8 @@ def compare(
             if pool:
                 pool.close()
 
-        results = Results(tuple(run_interruptibly(run_all, interrupt)), interrupted=stop.is_set())
+        runs = tuple(run_interruptibly(run_all, interrupt))
+        results = Results(runs, interrupted=stop.is_set(), clock="real" if real else "simulated")
         if staged:
             write_scenario(scenario, staged.path)
             results.write(staged.path)

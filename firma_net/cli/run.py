@@ -1,0 +1,101 @@
+"""`run` and `keys`: the protocols on real sockets."""
+
+import contextlib
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from firma_net.cli.plumbing import (
+    INTERRUPTED,
+    console_for,
+    default_folder,
+    print_json,
+    read_draft,
+    run_flags,
+    scenario_flags,
+)
+from firma_net.cli.simulate import stdout_kept_clear
+from firma_net.errors import InputError
+
+PEERS_FILE = "peers.yaml"
+
+
+@click.command()
+@run_flags
+@click.option("--node", metavar="NAME", help="Run this node alone: a client's number or name, or server.")
+@click.option("--peers", type=click.Path(path_type=Path), metavar="FILE", help="With --node: all addresses.")
+def run(
+    file: Path, assignments: tuple[str, ...], out: Path | None, as_json: bool, node: str | None,
+    peers: Path | None, **machine: Any,
+) -> None:  # fmt: skip
+    """Run a scenario over real TCP: one process a node, or this host's node alone."""
+    if (node is None) != (peers is None):
+        raise InputError("--node and --peers go together; `firma-net keys` writes a peers file")
+    with stdout_kept_clear() if as_json else contextlib.nullcontext():
+        draft = read_draft(file, assignments)
+        scenario = draft.check()
+
+        from firma_net.runtime.tcp.keys import file_name
+        from firma_net.runtime.tcp.peers import Peers
+        from firma_net.studies import live
+        from firma_net.views.comparison import print_comparison
+        from firma_net.views.live import watch
+        from firma_net.views.text import plain
+
+        def say(text: str) -> None:
+            click.echo(plain(text), err=True)
+
+        if node is None or peers is None:
+            work = partial(live.run_here, scenario, out=out or default_folder(draft.name))
+            whose = "Times and bytes are those of real processes on this machine's loopback"
+        else:
+            name = f"{draft.name}-{file_name(node)}"
+            # The default folder's name holds the time, and the same command must find the checkpoint again.
+            fixed = (out or Path("runs", name)).absolute()
+            folders = {"out": out or default_folder(name), "state": Path(f"{fixed}.checkpoint")}
+            work = partial(live.run_site, scenario, node, Peers.read(peers), **folders)  # type: ignore[arg-type]
+            whose = f"These are node {plain(node)}'s own accuracy and time, and the bytes that it sent"
+        console = console_for(as_json)
+        with watch(console, f"firma-net run {file.name}", scenario, training=True) as watcher:
+            results = work(watcher=watcher, say=say, **machine)
+        print_comparison(console, results)
+        console.print(f"{whose}. Link figures are the real network's, not the scenario's.")
+    if as_json:
+        print_json(results.summary())
+    if results.interrupted:
+        sys.exit(INTERRUPTED)
+
+
+for flag in run.params:
+    if isinstance(flag, click.Option) and flag.name == "workers":
+        flag.help = "Processes that score, or that train with --node; none by default."
+
+
+@click.command()
+@scenario_flags
+@click.option("--out", type=click.Path(path_type=Path), default="keys", show_default=True, metavar="DIR")
+@click.option("--sites", metavar="A,B,…", help="The clients' names, where each holds only its own data.")
+def keys(file: Path, assignments: tuple[str, ...], out: Path, sites: str | None) -> None:
+    """Make a federation's keys, and a peers file to fill in."""
+    scenario = read_draft(file, assignments).check()
+
+    from firma_net.results.folder import check_vacant
+    from firma_net.runtime.tcp.keys import AUTHORITY, file_name, make_keys
+    from firma_net.runtime.tcp.peers import peers_template
+    from firma_net.runtime.tcp.site import node_names
+
+    names = node_names(scenario, [name.strip() for name in sites.split(",")] if sites else ())
+    template = peers_template(names, own_data=bool(sites))
+    check_vacant(out)
+    try:
+        make_keys(out, names)
+        (out / PEERS_FILE).write_text(template, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from None
+    click.echo(
+        f"Wrote keys for {len(names) - 1} clients and a server to {out}. Fill in {PEERS_FILE} there.\n"
+        f"Give each site {PEERS_FILE}, {AUTHORITY} and its own key alone, such as {file_name(names[0])}.pem."
+    )

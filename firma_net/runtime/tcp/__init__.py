@@ -1,0 +1,1 @@
+"""The same actors on real sockets: asyncio TCP under mutual TLS."""

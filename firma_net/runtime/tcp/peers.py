@@ -1,0 +1,122 @@
+"""The peers file: where each node of a federation can be reached."""
+
+import io
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, PlainValidator, ValidationError, model_validator
+from ruamel.yaml import YAML
+
+from firma_net.errors import InputError
+from firma_net.scenario.draft import Draft
+from firma_net.settings import NodeName, Settings, Text, UserPath, nearest
+from firma_net.units import Seconds
+
+LOOPBACK = "127.0.0.1"
+FIRST_PORT = 7600
+MOST_NODES = 1000
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def listen(self) -> socket.socket:
+        try:
+            family, *_, place = socket.getaddrinfo(*self, type=socket.SOCK_STREAM)[0]
+            return socket.create_server(place, family=family)
+        except OSError as error:
+            raise InputError(
+                f"cannot listen on {self}: {error.strerror}. Is this node running already? "
+                "If peers reach it through another address, give its own as `listen` in the peers file"
+            ) from None
+
+
+def _read_address(value: object) -> Address:
+    try:
+        parts = urlsplit(f"//{text}" if (text := str(value).strip()) else "")
+        if parts.hostname and parts.port and parts.netloc == text and parts.username is None:
+            return Address(parts.hostname.encode("idna").decode(), parts.port)
+    except ValueError:
+        pass
+    raise ValueError("expected host:port, such as 192.0.2.7:7600 or '[2001:db8::7]:7600'")
+
+
+HostAndPort = Annotated[Address, PlainValidator(_read_address)]
+
+
+class Place(Settings):
+    address: HostAndPort = Field(description="Where peers reach the node.")
+    listen: HostAndPort | None = Field(None, description="Where it listens, if not at `address`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _address_alone(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"address": given}
+
+
+class Peers(Settings):
+    nodes: dict[NodeName, Place] = Field(description="Each node's host:port.")
+    keys: UserPath = Field(Path(), validate_default=True, description="The folder with this node's keys.")
+    wait: Seconds = Field(600.0, gt=0, description="How long a node waits for peers to start.")
+    own_data: bool = Field(False, description="Each site's data file holds its own rows alone.")
+    classes: tuple[Text, ...] | None = Field(
+        None, description="With own_data: all labels, for sites that lack some."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.classes and not self.own_data:
+            raise ValueError("`classes` would do nothing: it goes with `own_data: true`")
+        owners: dict[Address, str] = {}
+        for name, place in self.nodes.items():
+            if owners.setdefault(place.address, name) != name:
+                raise ValueError(f"nodes {owners[place.address]} and {name} are both at {place.address}")
+        return self
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        draft = Draft.read(path)
+        problems = [(line, f"{'.'.join(key)} is given twice") for key, _, line in draft.document.repeated]
+        try:
+            peers = cls.model_validate(draft.data, context={"folder": path.parent})
+        except ValidationError as error:
+            for problem in error.errors():
+                key, text = tuple(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+                line = draft.document.lines.get(key) or draft.document.lines.get(key[:-1], 1)
+                problems.append((line, f"{'.'.join(key)}: {text}" if key else text))
+        if problems:
+            lines = (f"line {line}: {text}" for line, text in sorted(problems))
+            raise InputError("\n  ".join([f"{path} is no valid peers file:", *lines]))
+        return peers
+
+    def places(self, names: Sequence[str], needed: Sequence[str]) -> dict[int, Place]:
+        """By index in `names`, which must hold every node that is listed."""
+        places = {find_node(name, names): place for name, place in self.nodes.items()}
+        if missing := [name for name in needed if names.index(name) not in places]:
+            raise InputError(f"the peers file has no address for node {', '.join(missing[:10])}")
+        return places
+
+
+def find_node(name: str, names: Sequence[str]) -> int:
+    matches = [node for node in names if node == name] or [n for n in names if n.lower() == name.lower()]
+    if len(matches) != 1:
+        raise InputError(f"there is no node '{name}'; {nearest('' if name.isdigit() else name, names)}")
+    return names.index(matches[0])
+
+
+def peers_template(names: Sequence[str], own_data: bool) -> str:
+    """All nodes on loopback, so that nothing is open to the network until somebody says so."""
+    if len(names) > MOST_NODES:
+        raise InputError(f"a real federation has at most {MOST_NODES:,} nodes, and this one {len(names):,}")
+    nodes = {name: str(Address(LOOPBACK, FIRST_PORT + index)) for index, name in enumerate(names)}
+    text = io.StringIO()
+    text.write("# Put in each node's host:port, and give every site the same file.\n")
+    YAML().dump({"nodes": nodes, "wait": "10 min"} | ({"own_data": True} if own_data else {}), text)
+    return text.getvalue()

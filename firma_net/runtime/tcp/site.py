@@ -1,0 +1,126 @@
+"""A federation as one site holds it: its own rows, and the terms on which it must agree with the others."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from firma_net.data import load
+from firma_net.data.pool import number_classes, number_owners
+from firma_net.data.shards import Shards, Split
+from firma_net.errors import InputError
+from firma_net.learning.blueprint import blueprint
+from firma_net.network.faults import Faults
+from firma_net.runtime.federation import Federation, check_trainable, prepare
+from firma_net.scenario.model import Scenario
+from firma_net.settings import SERVER
+
+Terms = dict[str, str]
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+def node_names(scenario: Scenario, sites: Sequence[str] = ()) -> tuple[str, ...]:
+    """The clients in their order, which for `sites` is that of a joint data file, and then the server."""
+    if not (sites := [name for name in sites if name != SERVER]):
+        return (*(load.client_names(scenario.data) or map(str, range(scenario.clients))), SERVER)
+    names = number_owners(np.array(sites), "the sites")[0]
+    if len(names) != scenario.clients:
+        raise InputError(f"the scenario has {scenario.clients} clients, but {len(names)} sites are named")
+    return (*names, SERVER)
+
+
+def share_of_joint_data(scenario: Scenario, node: int) -> tuple[Federation, Terms]:
+    """Every site reads the same data, and keeps its own rows."""
+    federation = prepare(scenario, training=True)
+    shards, data = federation.shards, scenario.data
+    agreed = data.model_dump(mode="json", exclude={"source", "folder"})
+    if data.partition or data.label:  # who owns a row, or how a table is scaled, depends on all rows
+        parts = (part for split in (shards.train, shards.test) for part in (split.x, split.y))
+        agreed["rows"] = [hashlib.sha256(np.ascontiguousarray(part).data).hexdigest() for part in parts]
+    for cache in vars(load).values():  # the loaders keep the last data set, with the others' rows
+        getattr(cache, "cache_clear", bool)()
+    own = replace(shards, train=_only(shards.train, node), test=_only(shards.test, node))
+    federation = replace(federation, shards=own, server_rates=(None, None))
+    return federation, _terms(federation, agreed)
+
+
+def own_data(
+    scenario: Scenario, names: Sequence[str], node: int, classes: Sequence[str] | None
+) -> tuple[Federation, Terms]:
+    """The scenario's data are this site's rows alone. The server's file only shows a sample's shape."""
+    check_trainable(scenario)
+    data = scenario.data
+    if not data.arrays or not data.partition or data.partition.kind != "iid":
+        raise InputError(
+            "with `own_data`, data.source must be an .npz file with no client_train and no partition. "
+            "A table will not do: each site would scale its columns and number its categories in its own way"
+        )
+    shards = load.load_shards(data, 1, scenario.seed)
+    known = _in_order(classes) if classes else shards.classes
+    if unknown := set(shards.classes) - set(known):
+        raise InputError(f"{data.source} has the label '{min(unknown)}', which the peers file's classes lack")
+    places = np.array([known.index(name) for name in shards.classes])
+
+    def spread(split: Split) -> Split:
+        rows = tuple(split.rows[0] if client == node else _NO_ROWS for client in range(scenario.clients))
+        return _only(Split(split.x, places[split.y], rows), node)
+
+    shards = replace(
+        shards, names=tuple(names[:-1]), classes=known, train=spread(shards.train), test=spread(shards.test)
+    )
+    schedule = scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability
+    faults = Faults(*schedule, node_names(scenario), scenario.seed)
+    federation = Federation(scenario, shards, blueprint(scenario.model, shards), faults, (None, None))
+    return federation, _terms(federation, "each site's own")
+
+
+def _in_order(classes: Sequence[str]) -> tuple[str, ...]:
+    """As a joint data file would number them."""
+    numeric = all(name.removeprefix("-").isdecimal() for name in classes)
+    labels = np.array(classes).astype(np.int64 if numeric else str)
+    return number_classes(np.repeat(labels, 2), "the peers file's classes")[0]
+
+
+def _only(split: Split, node: int) -> Split:
+    assert split.x is not None
+    if node == len(split.rows):  # the server gets blank samples, on which its model is built
+        blank = np.zeros((2, *split.x.shape[1:]), split.x.dtype)
+        return Split(blank, np.zeros(2, np.int64), (_NO_ROWS,) * node)
+    own = split.rows[node]
+    rows = tuple(np.arange(len(own)) if client == node else _NO_ROWS for client in range(len(split.rows)))
+    return Split(split.x[own], split.y[own], rows)
+
+
+def _terms(federation: Federation, data: object) -> Terms:
+    """A digest of each part of the scenario that decides what nodes do. A file counts by its content."""
+    scenario, shards = federation.scenario, federation.shards
+    parts = scenario.model_dump(mode="json", exclude={"data", "network", "compute", "sweep"})
+    for section, key in ((parts["model"], "factory"), *((entry, "name") for entry in parts["protocols"])):
+        file, _, function = section.get(key, "").rpartition(":")
+        section[key] = _lines(Path(file)), function
+    if scenario.availability:
+        parts["availability"]["file"] = _lines(scenario.availability.file)
+    parts |= {
+        "failure_timeout": scenario.network.failure_timeout,
+        "data": data,
+        "node names": shards.names,
+        "classes": shards.classes,
+        "sample shape": _sample(shards),
+        "model size": [federation.blueprint.extractor_size, federation.blueprint.head_size],
+    }
+    return {
+        key: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:32]
+        for key, part in parts.items()
+    }
+
+
+def _sample(shards: Shards) -> object:
+    assert shards.train.x is not None
+    return shards.sample_shape, shards.train.x.dtype.name
+
+
+def _lines(path: Path) -> list[str]:
+    return [line.hex() for line in path.read_bytes().splitlines()] if path.is_file() else []

@@ -1,0 +1,129 @@
+"""A comparison on real sockets: all nodes on this machine, or this site's node alone."""
+
+import asyncio
+import contextlib
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from firma_net.errors import InputError
+from firma_net.learning.workers import Workers
+from firma_net.results.folder import Results, StagedFolder, check_vacant
+from firma_net.results.recorder import Watcher
+from firma_net.results.records import Run
+from firma_net.runtime.federation import Federation
+from firma_net.runtime.tcp import site
+from firma_net.runtime.tcp.checkpoint import Checkpoint
+from firma_net.runtime.tcp.diary import known, read_diaries
+from firma_net.runtime.tcp.keys import Credentials, open_private
+from firma_net.runtime.tcp.loopback import Loopback, check_room
+from firma_net.runtime.tcp.peers import Peers, find_node
+from firma_net.runtime.tcp.solo import Solo
+from firma_net.runtime.tcp.switchboard import Say, Switchboard
+from firma_net.scenario.model import Scenario
+from firma_net.studies.background import run_interruptibly
+from firma_net.studies.comparison import compare, write_scenario
+
+
+def run_here(
+    scenario: Scenario,
+    *,
+    out: Path | None = None,
+    workers: int | None = None,
+    device: str = "cpu",
+    watcher: Watcher | None = None,
+    say: Say = lambda text: None,
+) -> Results:
+    """One process a node, on loopback. Each trains for itself; the `workers` only score."""
+    check_room(scenario.clients)
+
+    @contextlib.contextmanager
+    def processes(federation: Federation) -> Iterator[Callable[..., Run]]:
+        with tempfile.TemporaryDirectory(prefix="firma-net-") as private:
+            write_scenario(scenario, Path(private))
+            with Loopback(federation, Path(private), device, say) as loopback:
+                yield loopback.run_protocol
+
+    machine: dict[str, Any] = {"workers": workers or 0, "device": device}
+    return compare(scenario, training=True, out=out, watcher=watcher, real=processes, **machine)
+
+
+def run_site(
+    scenario: Scenario,
+    name: str,
+    peers: Peers,
+    *,
+    out: Path,
+    state: Path,
+    workers: int | None = None,
+    device: str = "cpu",
+    watcher: Watcher | None = None,
+    say: Say = lambda text: None,
+) -> Results:
+    """This host's node. Its checkpoint is in the folder `state` until all protocols have finished."""
+    names = site.node_names(scenario, list(peers.nodes) if peers.own_data else ())
+    needed = names if any(options.topology == "star" for options in scenario.protocols) else names[:-1]
+    node, places = find_node(name, names), peers.places(names, needed)
+    if names[node] not in needed:
+        raise InputError("no protocol of this scenario has a server")
+    if not state.exists():
+        check_vacant(out)
+    credentials = Credentials.load(peers.keys, names[node])
+    with contextlib.ExitStack() as stack:
+        # Before the checkpoint is touched: the port keeps a second copy of this node away from it.
+        listener = stack.enter_context((places[node].listen or places[node].address).listen())
+        pool = stack.enter_context(Workers(workers or 0, device))
+        if peers.own_data:
+            federation, terms = site.own_data(scenario, names, node, peers.classes)
+        else:
+            federation, terms = site.share_of_joint_data(scenario, node)
+        own_terms = terms | {"node": names[node]}
+        checkpoint = stack.enter_context(contextlib.closing(Checkpoint(state, own_terms)))
+        stack.callback(checkpoint.remove_if_unused)
+        if checkpoint.resumed and (saved := checkpoint.saved).run < len(scenario.protocols):
+            label = scenario.protocols[saved.run].label
+            say(f"resuming {label} after round {saved.round}; to start afresh, remove {state}")
+        addresses = {peer: place.address for peer, place in places.items()}
+        switchboard = Switchboard(node, names, addresses, credentials, terms, say)
+        solo = Solo(federation, switchboard, checkpoint, peers.wait)
+        interrupted = _until_ctrl_c(solo.run(listener, pool, watcher or Watcher()))
+        checkpoint.close()
+        with contextlib.closing(Checkpoint(state, own_terms)) as stored:
+            results = _publish(federation, node, stored, out, interrupted)
+        if not interrupted:
+            shutil.rmtree(state)
+    return results
+
+
+def _until_ctrl_c(work: Coroutine[Any, Any, None]) -> bool:
+    """True if it was interrupted."""
+    stop = threading.Event()
+
+    async def main() -> None:
+        task = asyncio.create_task(work)
+        while not task.done() and not stop.is_set():
+            await asyncio.wait([task], timeout=0.1)
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    run_interruptibly(lambda: asyncio.run(main()), stop.set)
+    return stop.is_set()
+
+
+def _publish(federation: Federation, node: int, stored: Checkpoint, out: Path, interrupted: bool) -> Results:
+    with StagedFolder(out) as staged, staged.logs() as logs:
+        diaries = read_diaries(federation, node, stored.entries(), known(stored.saved.accuracies), logs)
+        runs = tuple(diary.finish() for diary in diaries.values())
+        results = Results(runs, interrupted=interrupted, clock="real")
+        write_scenario(federation.scenario, staged.path)
+        results.write(staged.path)
+        for place, number in enumerate(diaries):
+            if stored.model(number).exists():
+                with open_private(staged.path / f"model-{place}.pt", "xb") as file:
+                    file.write(stored.model(number).read_bytes())
+    return replace(results, folder=staged.folder)
