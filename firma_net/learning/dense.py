@@ -29,14 +29,22 @@ class DenseStack:
             layer.onward = True
 
     def scores(self, x: Tensor) -> Tensor:
-        x = x.flatten(1)
+        return self._padded_scores(x)[: x.shape[0]]
+
+    def _padded_scores(self, x: Tensor) -> Tensor:
+        """oneDNN keeps half a megabyte of code for each shape that it meets, so odd batches are filled up."""
+        x, batch = x.flatten(1), x.shape[0]
+        if batch > 8 and (missing := -batch % max(8, 1 << batch.bit_length() - 3)):
+            x = nn.functional.pad(x, (0, 0, 0, missing))
         for layer in self._layers:
             x = layer.forward(x)
         return x
 
     def __call__(self, x: Tensor, y: Tensor) -> Sequence[Tensor | None]:
-        by_class = self.scores(x).t().softmax(0)
-        gradient = by_class.scatter_(0, y.unsqueeze(0), -1.0, reduce="add").div_(y.shape[0]).t()
+        by_class, batch = self._padded_scores(x).t().softmax(0), y.shape[0]
+        if batch < by_class.shape[1]:
+            by_class[:, batch:] = 0
+        gradient = by_class.scatter_(0, y.unsqueeze(0), -1.0, reduce="add").div_(batch).t()
         found: Found = {}
         for layer in self._way_back:
             gradient = layer.backward(gradient, found)

@@ -36,7 +36,7 @@ class Training:
     measure_accuracy: bool = False  # on the client's training data, afterwards
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Weights:
     """A model's vector, cut where the protocol stops sharing: before the head, or at the end."""
 
@@ -44,7 +44,7 @@ class Weights:
     private: Vector
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Trained:
     weights: Weights  # after a divergence, those from before the training
     accuracy: float = 0.0  # where it was measured
@@ -61,8 +61,10 @@ class Blueprint:
     step_operations: dict[Part, float]  # forward and backward, when that part is trained
 
     def operations(self, training: Training, samples: int) -> float:
-        steps = sum(phase.epochs * self.step_operations[phase.part] for phase in training.phases)
-        return samples * (steps + training.measure_accuracy * self.forward_operations)
+        each = training.measure_accuracy * self.forward_operations
+        for phase in training.phases:
+            each += phase.epochs * self.step_operations[phase.part]
+        return samples * each
 
 
 class Trainer(Protocol):
