@@ -15,16 +15,10 @@ MARKS = 8  # along a line of many points
 
 
 def draw_means(
-    axes: Axes,
-    xs: Sequence[float],
-    means: Sequence[Mean],
-    look: Look,
-    *,
-    joined: bool = True,
-    shift: float = 0,
+    axes: Axes, xs: Sequence[float], means: Sequence[Mean], look: Look, *, joined: bool = True
 ) -> None:
     """A line with its 95% band, and a gap wherever there is no mean. A mean that stands alone gets a bar."""
-    places = np.array(xs) + shift
+    places = np.array(xs)
     ys = np.array([mean.value for mean in means], float)
     margins = np.array([mean.margin for mean in means], float)
     known = np.pad(~np.isnan(ys) & joined, 1)
@@ -69,7 +63,7 @@ def accuracy_curves(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
         label: [mean_of(r.accuracy or 0 for r in same) for same in found] for label, found in rounds.items()
     }
     seeds = max(len(runs) for runs in point.runs.values())
-    bands = f"; means of {seeds} seeds, round by round, with the accuracy's 95% band" if seeds > 1 else ""
+    bands = f": each round's mean of {seeds} seeds, with its 95% band" if seeds > 1 else ""
     for name, figure, title, units in (
         ("time", "simulated_seconds", time, style.SECONDS),
         ("bytes", "message_bytes", "Message bytes so far", style.BYTES),
@@ -96,11 +90,7 @@ def accuracy_curves(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
         style.label_axis(axes.yaxis, "Mean client accuracy", style.PERCENT, ())
         keep_to_percent(axes)
         style.add_legend(sheet, style.keys(looks[label] for label in means))
-        level = (
-            f" A level line is the final accuracy of {listed([*map(plain, silent)])}, at no cost."
-            if silent
-            else ""
-        )
+        level = f" Level: the final accuracy of {listed([*map(plain, silent)])}." if silent else ""
         yield Chart(f"accuracy-{name}", f"Accuracy against {name}{bands}.{level}", sheet)
 
 
@@ -152,7 +142,7 @@ def frontier(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
         steps = sorted((own[x], own[y]) for label, own in values.items() if label not in inner)
         axes.step(*zip(*steps, strict=True), where="post", color="#bbbbbb", linewidth=0.8)
         for label, own in means.items():
-            fill = "white" if label in behind else looks[label].colour
+            fill = "none" if label in behind else looks[label].colour
             place, errors = (values[label][x], values[label][y]), (own[y].margin, own[x].margin)
             axes.errorbar(*place, *errors, **looks[label].mark, ms=6, mfc=fill, mew=1.1, elinewidth=0.8)
         axes.margins(0.1)

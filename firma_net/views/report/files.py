@@ -1,4 +1,4 @@
-"""Writes a report's files. They are made aside and then moved, so that a failure leaves the last report whole."""
+"""A report's files are made aside and then moved, so that a failure leaves the last report whole."""
 
 import base64
 import json
@@ -48,6 +48,8 @@ def write_report(folder: Path) -> Path:
 
 
 def _make(results: Results, folder: Path, made: Path) -> None:
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
+
     from firma_net.views.report import style
     from firma_net.views.report.outline import Outline
     from firma_net.views.report.trace import trace_of
@@ -58,8 +60,10 @@ def _make(results: Results, folder: Path, made: Path) -> None:
 
     def save(chart: style.Chart) -> Picture:
         figure, png = chart.figure, made / FIGURES / f"{chart.name}.png"
+        # Left to the figure, the layout would be made for each file, with a drawing of its own.
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(png.with_suffix(".pdf"), dpi=DPI, metadata={"CreationDate": None})
-        figure.set_layout_engine("none")  # the layout takes as long as the drawing, and is done
         figure.savefig(png, dpi=DPI)
         wide = figure.get_figwidth() > style.COLUMN
         return Picture(chart.name, chart.caption, base64.b64encode(png.read_bytes()).decode(), wide)

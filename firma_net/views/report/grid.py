@@ -78,7 +78,7 @@ def name_values(drawn: FigureAxis, axis: Axis, most: int = 7) -> None:
     else:
         ticks = range(0, count, -(-count // 16))
         names = [style.short(axis.names[tick], 22) for tick in ticks]
-    crowded = drawn.axis_name == "x" and max(map(len, names)) * len(names) > 32  # type: ignore[attr-defined]
+    crowded = drawn.axis_name == "x" and max(map(len, names)) * len(names) > 5 * drawn.get_tick_space()  # type: ignore[attr-defined]
     drawn.set_ticks(ticks, names, **(style.SLANTED if crowded else {}))
     drawn.set_label_text(title)
 

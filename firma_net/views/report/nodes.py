@@ -1,11 +1,12 @@
 """How the nodes fared at one point: their accuracy, their time and their bytes."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
@@ -28,12 +29,12 @@ NAMED_NODES = 24  # past this many, nodes are ranked and not named
 DRAWN_CLIENTS = 200
 
 
-def state_keys(states: Sequence[State]) -> list[tuple[Patch, str]]:
+def state_keys(states: Sequence[State]) -> list[style.Key]:
     return [(Patch(color=SHADES[state], linewidth=0), state.name.lower()) for state in states]
 
 
-def row_name(look: Look, runs: Mapping[int, Run]) -> str:
-    return look.name + (" (stopped early)" if any(run.stopped for run in runs.values()) else "")
+def row_name(look: Look, runs: Mapping[int, Run], width: int = 30) -> str:
+    return textwrap.fill(look.name + " (stopped early)" * any(run.stopped for run in runs.values()), width)
 
 
 def _name_rows(axes: Axes, names: Sequence[str]) -> None:
@@ -91,7 +92,9 @@ def time_split(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
     if not totals.any():
         return
     names = [row_name(looks[label], runs) for label, runs in point.runs.items()]
-    sheet, (amounts, shares) = style.panels(style.PAGE, 0.55 + 0.24 * len(names), 2, 2, sharey=True)
+    sheet, (amounts, shares) = style.panels(
+        style.PAGE, 0.55 + (0.3 if "\n" in "".join(names) else 0.24) * len(names), 2, 2, sharey=True
+    )
     for axes, scale in ((amounts, 1), (shares, np.where(totals > 0, totals, 1))):
         left = np.zeros(len(names))
         for state, spent in seconds.items():
@@ -132,21 +135,26 @@ def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
     server = count if named else count * 1.12
     for place, (label, total) in enumerate(totals.items()):
         own, look = total[:count], looks[label]
-        shift = 0.6 * ((place + 0.5) / len(totals) - 0.5)
+        shift = style.side_by_side(place, len(totals))
         if named:
             axes.plot(np.arange(count) + shift, own, **look.mark, ms=4.5)
         else:
-            axes.plot(np.arange(1, count + 1), np.sort(own)[::-1], **look.line, markevery=count // 8)
+            axes.plot(
+                np.arange(1, count + 1),
+                np.sort(own)[::-1],
+                **look.line,
+                markevery=(place * (count // 8) // len(totals), count // 8),
+            )
         if len(total) > count:
-            axes.plot(server + shift * (1 if named else count / 20), total[-1], **look.mark, ms=6)
+            axes.plot(server + shift * (1 if named else count / 8), total[-1], **look.mark, ms=6)
     has_server = any(len(total) > count for total in totals.values())
     if named:
         ticks, names = [*map(float, range(count))], [style.short(name, 16) for name in clients]
         axes.grid(False, axis="x")
         for column in range(0, count + has_server, 2):
-            axes.axvspan(column - 0.5, column + 0.5, color=to_rgba("black", 0.03), linewidth=0, zorder=0)
+            axes.axvspan(column - 0.5, column + 0.5, color="#f7f7f7", linewidth=0, zorder=0)
     else:
-        ticks = [*np.linspace(1, count, 5).round()]
+        ticks = [*np.linspace(0, count, 5).round().clip(1)]
         names = [f"{tick:,.0f}" for tick in ticks]
     slanted = style.SLANTED if max(map(len, names)) * len(names) > 80 else {}
     axes.set_xticks(ticks + [server] * has_server, names + ["server"] * has_server, **slanted)
@@ -157,6 +165,7 @@ def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
     axes.set_ymargin(0.08)
     if axes.get_yscale() == "linear":
         axes.set_ylim(0, everything.max() * 1.08)
-    style.add_legend(sheet, style.keys((looks[label] for label in totals), lines=not named))
+    marked = (replace(looks[label], name=row_name(looks[label], runs, 60)) for label, runs in talking.items())
+    style.add_legend(sheet, style.keys(marked, lines=not named))
     caption = f"Each node's bytes on the wire, with headers and what was sent twice{_seed_note(point)}."
     yield Chart("node-bytes", caption, sheet)

@@ -1,55 +1,67 @@
 """What the page says and shows, and in which order."""
 
 import itertools
+import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from firma_net.results.folder import Results
-from firma_net.studies.axes import Axis, axes_of
-from firma_net.studies.break_even import break_evens
+from firma_net.studies.axes import axes_of
+from firma_net.studies.grid import describe
 from firma_net.studies.statistics import (
     ACCURACY,
-    SECONDS,
-    SECONDS_TO_TARGET,
-    Metric,
     Point,
     group,
     identity,
     metrics_of,
 )
 from firma_net.units import FRACTION
-from firma_net.views.report import curves, nodes
+from firma_net.views.report import answer, curves, nodes
 from firma_net.views.report.activity import has_logs, read_activities
-from firma_net.views.report.style import Chart, looks_of
+from firma_net.views.report.style import Chart, looks_of, short
 from firma_net.views.report.table import table_of
 from firma_net.views.report.timeline import timeline
 from firma_net.views.report.trends import trends
 from firma_net.views.report.winners import winner_maps
 from firma_net.views.text import counted, listed, plain, server_bandwidth
-from firma_net.views.verdict import caveats, verdict
 
-TIMELINES = 12
+TIMELINES, REASONS = 12, 5
 SCENARIO_CHARACTERS = 40_000
 Section = tuple[
     str, str, Iterator[Chart]
 ]  # a title, a sentence, and figures that are drawn as they are taken
 
 
+def _failure(entry: dict[str, Any]) -> str:
+    """Of a traceback, only the last line."""
+    where = f" at {describe(entry['varied'])}" if entry["varied"] else ""
+    return f"{entry['label']}{where}: " + entry["error"].strip().rpartition("\n")[2]
+
+
 class Outline:
     def __init__(self, results: Results, folder: Path) -> None:
         self._results, self._runs, self._folder = results, results.runs, folder
         self._points, self._metrics = group(self._runs), metrics_of(self._runs)
+        self._ranked = answer.by_importance(self._points, self._metrics)
         self._looks = looks_of(self._runs)
         self._time = "Real time" if results.clock == "real" else "Simulated time"
         self._logged = has_logs(folder)
         self._axes = axes_of(self._runs)
+        # The first lies along the bottom of a figure: numbers go before categories, and many before few.
+        varying = (axis for axis in self._axes if len(axis.values) > 1)
+        self._keys = sorted(varying, key=lambda axis: (not axis.numbers, -len(axis.values)))
         self._seeds = len({run.seed for run in self._runs})
         self._focus = self._middle_point()
         firsts = {id(next(iter(runs.values()))) for runs in self._focus.runs.values()}
         numbered = {number: run for number, run in enumerate(self._runs) if id(run) in firsts}
         self.activities = read_activities(folder, numbered)
         self.title = plain(folder.resolve().name)
+        if len(self._points) == self._seeds == 1:
+            self.answer = answer.of_run(self._runs, self._metrics)
+        else:
+            self.answer = answer.of_sweep(self._points, self._keys, self._ranked)
         self.table = table_of(self._points, self._axes, self._metrics, self._looks, self._time)
 
     def _middle_point(self) -> Point:
@@ -64,10 +76,6 @@ class Outline:
             return -len(point.runs), sum(own[identity(point.varied[axis.key])] for axis, own in pairs)
 
         return min(self._points, key=rank)
-
-    @property
-    def _is_sweep(self) -> bool:
-        return len(self._points) > 1 or self._seeds > 1
 
     @property
     def subtitle(self) -> str:
@@ -90,33 +98,17 @@ class Outline:
         return " · ".join(parts)
 
     @property
-    def _sentences(self) -> list[str]:
-        if self._is_sweep:
-            return [*map(self._tally, self._metrics)]
-        if len(self._runs) > 1:
-            return verdict(self._runs)
-        (run,) = self._runs
-        figures = [
-            f"{m.title} {m.write(v)}" for m in self._metrics[:3] if not isinstance(v := m.read(run), str)
-        ]
-        return [f"{plain(run.label)} ran alone: {listed(figures) or 'it stopped early'}."]
-
-    def _tally(self, metric: Metric) -> str:
-        return "TODO"
-
-    @property
-    def answer(self) -> list[str]:
-        return self._sentences[:2]
-
-    @property
-    def findings(self) -> list[str]:
-        return self._sentences[2:] + ([] if self._is_sweep else caveats(self._runs))
-
-    @property
     def warnings(self) -> list[str]:
         found = ["This was interrupted, so the results are partial."] * self._results.interrupted
-        if stopped := sum(run.stopped is not None for run in self._runs):
-            found.append(f"{stopped:,} of {counted(len(self._runs), 'run')} stopped before the last round.")
+        stopped = Counter(f"{run.label}: {run.stopped}" for run in self._runs if run.stopped)
+        summary = json.loads((self._folder / "summary.json").read_text(encoding="utf-8-sig"))
+        failed = Counter(map(_failure, summary.get("failures", ())))
+        for reasons, what in ((stopped, "stopped early"), (failed, "failed, and left no figures")):
+            lines = [
+                short(reason, 400) + f" ({n} runs)" * (n > 1) for reason, n in reasons.most_common(REASONS)
+            ]
+            lines += ["summary.json has the rest."] * (len(reasons) > REASONS)
+            found += ["\n".join([f"{counted(reasons.total(), 'run')} {what}:", *lines])] * bool(reasons)
         return found
 
     @property
@@ -124,6 +116,11 @@ class Outline:
         if self._logged:
             return "each round, training, message and outage"
         return f"the rounds and outages of seed {self.activities[0].run.seed}{self._at(self._focus)}"
+
+    @property
+    def varied(self) -> str:
+        keys = [f"{plain(axis.key)} ({counted(len(axis.values), 'value')})" for axis in self._axes]
+        return listed(keys, len(keys))
 
     @property
     def scenario(self) -> str:
@@ -148,14 +145,11 @@ class Outline:
 
     def sections(self) -> Iterator[Section]:
         points, looks, time, focus = self._points, self._looks, self._time, self._focus
-        # The key with the most values lies along the bottom, and numbers go before categories.
-        keys = sorted(
-            (a for a in self._axes if len(a.values) > 1), key=lambda a: (not a.numbers, -len(a.values))
-        )
+        keys = self._keys
         if len(keys) > 1:
-            yield "Who wins where", "", winner_maps(points, keys, self._metrics, looks)
+            yield "Who wins where", "", winner_maps(points, keys, self._ranked, looks)
         if keys:
-            yield f"Against {plain(keys[0].key)}", "", trends(points, keys, self._metrics, looks)
+            yield f"Against {plain(keys[0].key)}", "", trends(points, keys, self._ranked, looks)
         lead = (
             f"The figures from here on are those{self._at(focus)}, in the middle of the sweep."
             if keys
@@ -179,7 +173,7 @@ class Outline:
         lead = f"The first {TIMELINES} protocols are shown. " * (len(self.activities) > TIMELINES)
         if not self._logged:
             lead += (
-                "This folder has no log of messages. For a full timeline and trace, run `firma-net simulate` or"
-                " `estimate` with the point's values as --set, and report on that folder."
+                "This folder has no log of messages. For a full timeline and trace, report on a run of"
+                " `firma-net simulate` or `estimate`, with any varied values given as --set."
             )
         yield "Timeline", lead, timeline(self.activities[:TIMELINES], looks, time, logged=self._logged)

@@ -1,7 +1,6 @@
 """How every figure looks: sizes, fonts, each protocol's marks, and axes with units."""
 
 import contextlib
-import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,14 +17,14 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from firma_net.results.records import Run
-from firma_net.views.palette import colours
+from firma_net.views.palette import BUILT_IN, SPARE, colours
 from firma_net.views.text import plain
 
 COLUMN, PAGE = 3.3, 6.8  # inches: one column of a paper, and both
 INK = "#222222"
 SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 _FONT = "DejaVu Sans"  # comes with matplotlib, so that figures look the same on every machine
-_MARKERS = "os^DvP<X>hp*"
+_MARKERS = "oPXvp*s^Ddh<>"
 _DASHES = ((), (4, 1.5), (5, 1.2, 1, 1.2), (1.2, 1.2), (8, 2))
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a label may hold $
@@ -51,9 +50,10 @@ _SETTINGS: dict[Any, Any] = {
     "legend.handletextpad": 0.5,
     "legend.handlelength": 2.4,
     "hatch.linewidth": 0.5,
-    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in
-       (("labelsize", 7), ("major.width", 0.6), ("major.size", 2.5), ("minor.width", 0.4), ("minor.size", 1.5))},
-}  # fmt: skip
+    **{f"{axis}tick.labelsize": 7 for axis in "xy"},
+    **{f"{axis}tick.major.{key}": size for axis in "xy" for key, size in (("width", 0.6), ("size", 2.5))},
+    **{f"{axis}tick.minor.{key}": size for axis in "xy" for key, size in (("width", 0.4), ("size", 1.5))},
+}
 
 Units = Sequence[tuple[str, float]]  # each unit's name and size, from the smallest
 SECONDS: Units = (("ms", 1e-3), ("s", 1), ("min", 60), ("h", 3600))
@@ -88,6 +88,7 @@ class Look:
 
 
 Looks = Mapping[str, Look]
+Key = tuple[Artist, str]  # an entry of a legend
 
 
 def looks_of(runs: Sequence[Run]) -> Looks:
@@ -95,8 +96,13 @@ def looks_of(runs: Sequence[Run]) -> Looks:
     names = [short(label, 40) for label in chosen]
     if len(set(names)) < len(names):
         names = [f"{number}: {name}" for number, name in enumerate(names, start=1)]
-    marks = zip(names, chosen.values(), itertools.cycle(_MARKERS), itertools.cycle(_DASHES))
-    return {label: Look(*look) for label, look in zip(chosen, marks, strict=True)}
+    # Marks go with colours, so that a built-in protocol has the same ones in every report.
+    known = [*BUILT_IN.values(), *SPARE]
+    looks: dict[str, Look] = {}
+    for name, (label, colour) in zip(names, chosen.items(), strict=True):
+        place = known.index(colour) + sum(look.colour == colour for look in looks.values())
+        looks[label] = Look(name, colour, _MARKERS[place % len(_MARKERS)], _DASHES[place % len(_DASHES)])
+    return looks
 
 
 def short(text: str, most: int) -> str:
@@ -141,7 +147,7 @@ def panels(
     return figure, grid[:count]
 
 
-def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
+def add_legend(figure: Figure, entries: Sequence[Key]) -> None:
     """Under the panels, in as many columns as fit. The figure grows to make room."""
     width, height = figure.get_size_inches()
     handles, names = zip(*entries, strict=True)
@@ -154,14 +160,25 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
         legend.remove()
 
 
-def keys(looks: Iterable[Look], *, lines: bool = True) -> list[tuple[Artist, str]]:
+def keys(looks: Iterable[Look], *, lines: bool = True) -> list[Key]:
     return [(Line2D([], [], **(look.line if lines else look.mark)), look.name) for look in looks]
 
 
-def label_outer(grid: Sequence[Axes], across: int) -> None:
-    for place, axes in enumerate(grid):
+def facets(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
+    """Panels that share their axes: one across a column, or several across the page."""
+    across = 2 if len(titles) in (2, 4) else 3
+    size = (PAGE, height - 0.35 + 0.1 * titles[0].count("\n")) if len(titles) > 1 else (COLUMN, height)
+    figure, grid = panels(*size, len(titles), across, sharex=True, sharey=True)
+    for place, (axes, title) in enumerate(zip(grid, titles, strict=True)):
+        axes.set_title(title, size=7)
         axes.yaxis.label.set_visible(place % across == 0)
         axes.xaxis.label.set_visible(place + across >= len(grid))
+    return figure, grid
+
+
+def side_by_side(place: int, count: int) -> float:
+    """How far from the middle of a category one of `count` protocols stands."""
+    return 0.6 * ((place + 0.5) / count - 0.5)
 
 
 def unit_for(units: Units, typical: float) -> tuple[str, float]:
@@ -184,7 +201,7 @@ def label_axis(
     positive = numbers[numbers > 0]
     least, most = (positive.min(), positive.max()) if len(positive) else (1.0, 1.0)
     logs = most > 25 * least if logs is None else logs and most > 3 * least
-    unit, size = unit_for(units, np.sqrt(least * most) if logs else most / 3)
+    unit, size = unit_for(units, np.sqrt(least * most) if logs else most / 1.5)
     lowest = 10 ** np.floor(np.log10(least / size)) * size
     if logs:
         assert isinstance(axis.axes, Axes)
@@ -195,7 +212,10 @@ def label_axis(
             set_scale("log")
         powers = lowest * 10.0 ** np.arange(-1 + (numbers == 0).any(), np.log10(most / lowest) + 2)
         axis.set_major_locator(_Powers(powers))
-        axis.set_minor_locator(ticker.FixedLocator(list(np.outer(powers, range(1, 10)).ravel())))
+        between = np.outer(powers, range(2, 10)).ravel()
+        axis.set_minor_locator(
+            ticker.FixedLocator(list(between[(between > least / 3) & (between < most * 3)]))
+        )
         axis.set_minor_formatter(ticker.NullFormatter())
     else:
         axis.set_major_locator(_Steps(size, whole))

@@ -61,9 +61,11 @@ def table_of(
         headings = [heading or time for heading, _, _ in _columns(ACCURACY in metrics)]
     else:
         headings = [time if metric is SECONDS else metric.title.capitalize() for metric in metrics]
-    note = "The busiest node's bytes are those that it sent and received on the wire."
+    note = "The busiest node's bytes are those on the wire, both ways."
     if seeds > 1:
         note = f"Means ± 95% intervals; bold is a winner that the paired intervals support. {note}"
+    if len(points) > 1 and len(points) * len(looks) > 10:
+        note = f"The table scrolls. {note}"
     if len(shown) < len(points):
         note += f" Of {len(points):,} points, {len(shown):,} are listed, evenly spread; summary.json has all."
     return Table(

@@ -1,6 +1,7 @@
 """What each node was doing, from the start of a run to its end."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ from firma_net.views.report.style import Chart, Looks
 COLUMNS = 2000  # of the picture; each mixes the shades of its instants
 MARKED_ROUNDS, MARKED_CUTS = 100, 200
 _ONLINE = "#e4e8ed"
-_CUT = {"facecolor": "none", "edgecolor": "#b2182b", "hatch": "////", "linewidth": 0}
+_CUT: dict[str, Any] = {"facecolor": "none", "edgecolor": "#b2182b", "hatch": "////", "linewidth": 0}
 
 
 def timeline(activities: Sequence[Activity], looks: Looks, time: str, *, logged: bool) -> Iterator[Chart]:
@@ -26,11 +27,13 @@ def timeline(activities: Sequence[Activity], looks: Looks, time: str, *, logged:
     if not activities or not (logged or outages):
         return
     rows = max(len(activity.shown) for activity in activities)
-    across = 1 if len(activities) * (rows + 6) <= 80 else 2
+    across = min(-(-len(activities) * (rows + 8) // 100), 3)  # so that it fits on a page
     sheet, grid = style.panels(style.PAGE, 0.6 + 0.085 * max(rows, 4), len(activities), across)
     for axes, activity in zip(grid, activities, strict=True):
         _draw(axes, activity, time)
-        axes.set_title(row_name(looks[activity.run.label], {0: activity.run}))
+        axes.set_title(row_name(looks[activity.run.label], {0: activity.run}, 80 // across))
+    for place, axes in enumerate(grid):
+        axes.set_ylabel("" if place % across else "Node")
     sheet.align_ylabels()
     kinds = {outage.kind for outage in outages}
     entries = (
@@ -39,12 +42,12 @@ def timeline(activities: Sequence[Activity], looks: Looks, time: str, *, logged:
         else [(Patch(color=_ONLINE), "online")]
     )
     entries += state_keys([State.OFFLINE] * ("offline" in kinds))
-    style.add_legend(sheet, entries + [(Patch(**_CUT), "a cut in the network")] * ("cut" in kinds))  # type: ignore[arg-type]
+    style.add_legend(sheet, entries + [(Patch(**_CUT), "a cut in the network")] * ("cut" in kinds))
     run = activities[0].run
     caption = "What each node does" if logged else f"When each node is offline, with seed {run.seed}"
     caption += ". Each panel has its own time scale, and a tick above it for each round's end."
     if any(len(activity.shown) < len(activity.run.nodes) for activity in activities):
-        caption += f" Of {len(run.clients):,} clients, only the busiest, the longest offline and the first are shown."
+        caption += f" Of {len(run.clients):,} clients, these are the busiest, the most absent and the first."
     if any(sum(o.kind == "cut" for o in activity.run.outages) > MARKED_CUTS for activity in activities):
         caption += f" Only the first {MARKED_CUTS} cuts are marked."
     yield Chart("timeline", caption, sheet)
@@ -61,9 +64,9 @@ def _draw(axes: Axes, activity: Activity, time: str) -> None:
         ends = [round.simulated_seconds for round in run.history]
         axes.vlines(ends, -1, -0.55, style.INK, linewidth=0.6, clip_on=False)
     for cut in [outage for outage in run.outages if outage.kind == "cut"][:MARKED_CUTS]:
-        axes.axvspan(*span(cut, run), **_CUT)  # type: ignore[arg-type]
+        axes.axvspan(*span(cut, run), **_CUT)
     axes.set_yticks(range(count), [style.short(name, 16) for name in activity.shown], size=6)
-    axes.set(xlim=(0, end), ylim=(count - 0.5, -1), ylabel="Node")
+    axes.set(xlim=(0, end), ylim=(count - 0.5, -1))
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.grid(False)

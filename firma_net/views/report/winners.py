@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
 from matplotlib.colors import to_rgba
@@ -15,7 +15,7 @@ from firma_net.views.report import style
 from firma_net.views.report.grid import name_values, panels_by
 from firma_net.views.report.style import Chart, Looks
 
-_DOUBT = {"hatch": "/////", "edgecolor": "#9a9a9a", "linewidth": 0}
+_DOUBT: dict[str, Any] = {"hatch": "/////", "edgecolor": "#9a9a9a", "linewidth": 0}
 _NOBODY = "#f0f0f0"
 
 
@@ -26,7 +26,6 @@ def winner_maps(
     x, y, *held = keys
     panels, cut = panels_by(points, held)
     columns, rows = ({identity(value): place for place, value in enumerate(key.values)} for key in (x, y))
-    across = 2 if len(panels) in (2, 4) else 3
     for metric in metrics:
         maps = [
             {
@@ -38,27 +37,20 @@ def winner_maps(
         verdicts = [verdict for cells in maps for verdict in cells.values()]
         if all(verdict.standing == "none" for verdict in verdicts):
             continue
-        width = style.PAGE if held else style.COLUMN
-        sheet, grid = style.panels(width, 2.1 if held else 2.5, len(panels), across, sharex=True, sharey=True)
-        cell = min(width * 0.75 / min(across, len(panels)) / len(columns), 1.6 / len(rows)) * 72  # in points
-        for axes, panel, cells in zip(grid, panels, maps, strict=True):
-            _draw(axes, cells, looks, min(cell * 0.5, 5))
-            name_values(axes.xaxis, x, most=5 if held else 7)
-            name_values(axes.yaxis, y, most=10)
+        sheet, grid = style.facets([panel.title for panel in panels], 2.5)
+        sheet.suptitle(f"Winner on {metric.title}", size=8)
+        cell = min(110 / len(columns), 110 / len(rows))  # in points, at the least
+        for axes, cells in zip(grid, maps, strict=True):
+            _draw(axes, cells, looks, min(cell * 0.6, 5))
+            name_values(axes.xaxis, x, most=5 if held else 8)
+            name_values(axes.yaxis, y, most=12)
             axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-0.5, len(rows) - 0.5))
-            axes.set_title(panel.title or f"Winner on {metric.title}", size=7 if held else 8)
-        if held:
-            sheet.suptitle(f"Winner on {metric.title}", size=8)
-        style.label_outer(grid, across)
         leaders = {verdict.leader for verdict in verdicts}
         entries = style.keys((look for label, look in looks.items() if label in leaders), lines=False)
-        caption = (
-            f"The winner on {metric.title}. A solid cell is a lead that the paired 95% intervals support"
-        )
+        caption = f"The winner on {metric.title}: solid where the paired 95% intervals support one"
         if not all(verdict.winner for verdict in verdicts):
-            doubt: Artist = Patch(facecolor=_NOBODY, **_DOUBT)  # type: ignore[arg-type]
-            entries.append((doubt, "no winner supported"))
-            caption += "; a hatched one has no winner, and its hollow mark, if any, is the best mean"
+            entries.append((Patch(facecolor=_NOBODY, **_DOUBT), "no winner supported"))
+            caption += ", and else hatched, with a hollow mark for the best mean"
         caption += (
             ". A blank cell has no runs." if len(verdicts) < len(maps) * len(columns) * len(rows) else "."
         )

@@ -1,0 +1,94 @@
+"""What the runs show, in sentences: the answer that opens the page, and the rest."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from firma_net.results.records import Run
+from firma_net.studies.axes import Axis
+from firma_net.studies.break_even import BreakEven, break_evens
+from firma_net.studies.statistics import ACCURACY, SECONDS, SECONDS_TO_TARGET, Metric, Point, labels_of
+from firma_net.views.text import counted, listed, plain
+from firma_net.views.verdict import caveats, verdict
+
+LISTED_BREAK_EVENS = 4  # for each metric
+
+
+class Answer(NamedTuple):
+    opening: list[str]
+    rest: list[str]
+
+
+def of_run(runs: Sequence[Run], metrics: Sequence[Metric]) -> Answer:
+    if not (sentences := verdict(runs)):
+        figures = [(metric, metric.read(runs[0])) for metric in metrics if not metric.to_target]
+        known = [f"{metric.title} {metric.write(v)}" for metric, v in figures if not isinstance(v, str)]
+        sentences = [f"{plain(runs[0].label)} has no rival here: {listed(known) or 'it stopped early'}."]
+    one_seed = "This is one seed; `firma-net sweep --seeds 5` adds bands, and shows whether the gaps hold."
+    advice = [one_seed] * (len(runs) > 1 and ACCURACY in metrics)
+    return Answer(sentences[:2], sentences[2:] + caveats(runs) + advice)
+
+
+def by_importance(points: Sequence[Point], metrics: Sequence[Metric]) -> list[Metric]:
+    """First the time to the target or, if that can be compared at fewer than half the points, the time."""
+    compared = sum(point.verdict(SECONDS_TO_TARGET).runner_up is not None for point in points)
+    first = SECONDS_TO_TARGET if 2 * compared >= len(points) else SECONDS
+    return sorted(metrics, key=lambda metric: metric is not first)
+
+
+def of_sweep(points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric]) -> Answer:
+    if all(len(point.runs) < 2 for point in points):
+        alone = listed([plain(label) for label in labels_of(points)])
+        return Answer(
+            [f"No point has two protocols to compare, so the figures show {alone} with no rival."], []
+        )
+    sentences = []
+    for metric in metrics:
+        sentences.append(_tally(points, metric))
+        if len(keys) == 1:
+            sentences += _break_evens(points, keys[0], metric)
+    return Answer(sentences[:2], sentences[2:])
+
+
+def _tally(points: Sequence[Point], metric: Metric) -> str:
+    verdicts = [point.verdict(metric) for point in points]
+    won = Counter(v.winner for v in verdicts if v.winner)
+    ahead = Counter(v.leader for v in verdicts if v.leader and not v.winner)
+    level = sum(v.standing == "tie" for v in verdicts)
+    void = sum(v.standing == "none" for v in verdicts)
+
+    def at(count: int) -> str:
+        if count == len(points):
+            return f" at all {count:,} points" * (count > 1)
+        return f" at {count:,} of {counted(len(points), 'point')}"
+
+    def standings(counts: Counter[str], verb: str) -> str:
+        (label, count), *others = counts.most_common()
+        return listed([f"{plain(label)} {verb}{at(count)}", *(f"{plain(o)} at {n:,}" for o, n in others)], 6)
+
+    parts = [standings(won, "wins")] if won else []
+    if ahead:
+        one_seed = all(len(runs) == 1 for point in points for runs in point.runs.values())
+        doubt = (
+            "in one seed, which establishes no winner"
+            if one_seed
+            else "but the seeds support no winner there"
+        )
+        parts.append(f"{standings(ahead, 'is ahead')}, {doubt}")
+    parts += [f"the best are level{at(level)}"] * bool(level) + [
+        f"there is nothing to compare{at(void)}"
+    ] * bool(void)
+    return f"On {metric.title}, {'; '.join(parts)}."
+
+
+def _break_evens(points: Sequence[Point], key: Axis, metric: Metric) -> list[str]:
+    """Those between leaders come first."""
+    leaders = {point.verdict(metric).leader for point in points}
+
+    def outsiders(pair: BreakEven) -> int:
+        return len({pair.first, pair.second} - leaders)
+
+    pairs = sorted((pair for pair in break_evens(points, key, metric) if pair.crossings), key=outsiders)
+    sentences = [plain(f"Along {key.key}, on {metric.title}, {pair.sentence()}") for pair in pairs]
+    more = f"summary.json has {len(pairs) - LISTED_BREAK_EVENS} more break-evens on {metric.title}."
+    return sentences[:LISTED_BREAK_EVENS] + [more] * (len(pairs) > LISTED_BREAK_EVENS)
