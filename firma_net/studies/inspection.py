@@ -144,10 +144,14 @@ def _traffic(federation: Federation, options: Options) -> tuple[list[Traffic], i
         return _measure(federation, options, clients, rounds), None
     measured = _measure(federation, options, FEWER_CLIENTS, rounds)
     messages = options.planned_messages(clients, rounds) - options.planned_messages(clients, rounds - 1)
-    # A ring's clients share the traffic evenly, and a star's server has it all.
-    busy = messages if options.topology == "star" else 2 * messages // clients
-    frames = [traffic.frame_bytes for traffic in measured if traffic.stage == ROUND]
-    return [Traffic(ROUND, size, messages, messages * size, busy * size) for size in frames], FEWER_CLIENTS
+    scaled = []
+    for traffic in measured:
+        if traffic.stage == ROUND:
+            size = traffic.message_bytes * messages // traffic.messages
+            # A ring's clients share the traffic evenly, and a star's server has it all.
+            busiest = size if options.topology == "star" else 2 * size // clients
+            scaled.append(Traffic(ROUND, traffic.frame_bytes, messages, size, busiest))
+    return scaled, FEWER_CLIENTS
 
 
 def _measure(federation: Federation, options: Options, clients: int, rounds: int) -> list[Traffic]:

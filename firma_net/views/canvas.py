@@ -49,7 +49,7 @@ class Canvas:
         self.write(x, y, "─" * (self.width - x), "dim")
 
     def line(self, points: Sequence[Point], style: str, pen: str = "") -> None:
-        """Join the points with dots, or with the character `pen`."""
+        """Join the points with dots, or with the character `pen`. Lines are drawn before any text."""
         dots = [(int(2 * x + 1), int(4 * y + 2)) for x, y in points]
         for (x0, y0), (x1, y1) in itertools.pairwise([*dots[:1], *dots]):
             steps = max(abs(x1 - x0), abs(y1 - y0), 1)
@@ -60,9 +60,11 @@ class Canvas:
     def _dot(self, x: int, y: int, style: str, pen: str) -> None:
         column, row = x // 2, y // 4
         if 0 <= column < self.width and 0 <= row < self.height:
-            # A cell has one colour, so a line takes it over rather than tint another's dots.
-            old = ord(self._characters[row][column] or " ")
-            kept = old if self._styles[row][column] == style and old & ~0xFF == BRAILLE else BRAILLE
+            # A cell has one colour, so lines that run together take the columns in turn.
+            holder, old = self._styles[row][column], ord(self._characters[row][column])
+            if column % 2 and holder not in ("", "dim", style):
+                return
+            kept = old if holder == style and old & ~0xFF == BRAILLE else BRAILLE
             self._characters[row][column] = pen or chr(kept | DOTS[y % 4][x % 2])
             self._styles[row][column] = style
 

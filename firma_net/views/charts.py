@@ -30,8 +30,9 @@ _TIMES = [
     ("d", 86400, 10**6),
 ]
 _SIZES = [(f"{prefix}B", 1000**power, 1000) for power, prefix in enumerate(["", *"kMGTPE"])]
-SECONDS: Ticks = [_ticks(_TIMES, [1]), _ticks(_TIMES, [3])]
-BYTES: Ticks = [_ticks(_SIZES, [1]), _ticks(_SIZES, [3])]
+_RANKS = [1], [3], [2, 5]
+SECONDS: Ticks = [_ticks(_TIMES, digits) for digits in _RANKS]
+BYTES: Ticks = [_ticks(_SIZES, digits) for digits in _RANKS]
 _PERCENT_STEPS = (1, 2, 5, 10, 20, 25, 30, 40, 50, 100)
 
 
@@ -53,7 +54,7 @@ class Axis:
         """Up to 100%, on the finest scale at which round percentages fall exactly on rows."""
         span = 100 * (1 - min(values)) - 1e-9
         _, step, apart = min(
-            (step / apart, step, apart)
+            (step / apart * (1 + apart / 20), step, apart)  # a little in favour of more labels
             for step in _PERCENT_STEPS
             for apart in range(1 + (rows > 4), min(rows, 6))
             if step / apart * (rows - 1) >= span
@@ -103,7 +104,9 @@ def draw_chart(
         canvas.write(2, 1 + rows // 2, "nothing to draw yet", "dim")
         return
     across = Axis.of_amounts(xs or [1], x_ticks)
-    up = Axis.of_amounts(ys, BYTES) if target is None else Axis.of_accuracies([*ys, target], rows)
+    # Curves part near the top, so each one's first tenth may lie below the chart.
+    later = [y for curve in curves for _, y in curve.points[len(curve.points) // 10 :]]
+    up = Axis.of_amounts(ys, BYTES) if target is None else Axis.of_accuracies([*later, target], rows)
     margin = 7 if target is None else 5
     plot = Canvas(canvas.width - margin, rows)
     columns = plot.width - 2  # the last is for a curve's letter
@@ -129,8 +132,8 @@ def draw_chart(
             ends.append((curve, start, f"{curve.label}, 0 B"))
     _name_ends(plot, ends)
     if target is not None:
-        label = f"target {FRACTION.write(target)}"
-        for column in (plot.width - len(label), 0, plot.width // 2):
+        label = f" target {FRACTION.write(target)} "
+        for column in (0, plot.width - len(label), plot.width // 2):
             if plot.write_if_free(column, target_row, label, "dim"):
                 break
     canvas.paste(margin, 1, plot)
@@ -141,8 +144,8 @@ def draw_chart(
     canvas.write(margin - 1, rows + 1, "└" + "─" * plot.width, "dim")
     for value, label in across.visible(columns, 8) if xs else ():
         column = margin + round(across.share(value) * columns)
-        if not canvas.write_if_free(column, rows + 1, f"┴{label}", "none"):
-            canvas.write_if_free(column - len(label), rows + 1, f"{label}┴", "none")
+        if not canvas.write_if_free(column, rows + 1, f"┴{label} ", "none"):
+            canvas.write_if_free(column - len(label) - 1, rows + 1, f" {label}┴", "none")
 
 
 def _name_ends(plot: Canvas, ends: Sequence[tuple[Curve, Point, str]]) -> None:
@@ -153,8 +156,8 @@ def _name_ends(plot: Canvas, ends: Sequence[tuple[Curve, Point, str]]) -> None:
         taken.append(next((spot for spot in spots if spot not in taken and spot[0] >= 0), spots[0]))
         plot.write(*taken[-1], curve.letter, f"bold reverse {curve.colour}")
     for (curve, _, label), (x, y) in zip(ends, taken, strict=True):
-        label = shorten(label, 16)
-        before = x - cell_len(label) + 1
-        for spot in ((x + 2, y), (before, y - 1), (x, y - 1), (x, y + 1), (before, y + 1)):
+        label = f" {shorten(label, 16)} "
+        before = min(x + 2, plot.width) - cell_len(label)
+        for spot in ((x + 1, y), (before, y - 1), (x, y - 1), (x, y + 1), (before, y + 1)):
             if plot.write_if_free(*spot, label, curve.colour):
                 break

@@ -13,7 +13,7 @@ from firma_net.results.records import Outage, Round
 from firma_net.units import format_bytes, format_seconds
 from firma_net.views.canvas import Canvas, Point
 from firma_net.views.charts import BYTES, SECONDS, Curve, draw_chart
-from firma_net.views.nodes import SHAPES, Nodes
+from firma_net.views.nodes import LEAST_CIRCLE, SHAPES, Nodes
 from firma_net.views.progress import Progress, Track
 from firma_net.views.terminal import is_ascii, shorten
 from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
@@ -45,7 +45,8 @@ class Dashboard:
         top = self._draw_table(canvas, 1 + airy, track, recorder) + airy
         height, nodes = canvas.height - top, Nodes(recorder, ascii_only=self._ascii)
         if width >= ROOMY[0] and height >= ROOMY[1]:
-            side = min(max(width * 35 // 100, 30), 64)
+            named = LEAST_CIRCLE + 2 * min(max(map(cell_len, recorder.names[:50])), width // 7)
+            side = min(max(width * 35 // 100, 30, named), 64)
             canvas.paste(0, top, self._draw_charts(width - side - 2, height, recorder))
             canvas.paste(width - side, top, _side_panel(side, height, track, recorder, nodes))
         elif height >= STRIP_ROWS:
@@ -97,7 +98,9 @@ class Dashboard:
         for y, (track, row) in enumerate(zip(shown, cells, strict=True), start=top + 1):
             weight = "bold" if track is current else "" if track.recorder else "dim"
             canvas.write(0, y, track.letter, f"bold reverse {track.colour}")
-            canvas.write(2, y, shorten(track.label, label_width), f"{weight} {track.colour}")
+            canvas.write(
+                2, y, shorten(track.label, label_width), f"{'bold ' * (track is current)}{track.colour}"
+            )
             if bar >= 4:
                 filled = bar * _rounds_done(track) // self._progress.scenario.rounds
                 x = canvas.write(label_width + 4, y, "━" * filled, track.colour)

@@ -149,7 +149,7 @@ def _print_traffic(console: Console, found: Inspection, colour: Mapping[str, str
     _print_grid(console, ["protocol", "in", "frame", "messages", "bytes", "busiest node"], rows, colour)
     key = "Frames are the largest of their stage, with no faults and before TCP's headers and resends."
     if scaled := [plain(protocol.label) for protocol in found.protocols if protocol.scaled_from_clients]:
-        key += f" For {listed(scaled)}, a smaller run's frame is multiplied up;"
+        key += f" For {listed(scaled)}, a smaller run's round is multiplied up;"
         key += " `estimate` also counts any set-up and warm-up."
     say(console, key, "dim")
 

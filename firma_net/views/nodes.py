@@ -18,6 +18,7 @@ LOOKS = {
     State.WAITING: ("○", "waiting", "none"),
     State.OFFLINE: ("×", "offline", "bold red"),
 }
+LEAST_CIRCLE = 16  # columns; names get the rest
 SHAPES = {"ring": "ring", "star": "star", "graph": "own graph", "none": "no exchange"}
 
 
@@ -41,7 +42,8 @@ class Nodes:
         x = 0
         for place, (state, (mark, word, style)) in enumerate(LOOKS.items()):
             x, y = place % across * 16 if canvas.height > 1 else x, place // across
-            text = f"{word} {counts[state]}" if canvas.width >= 15 * across else word
+            count = counts[state] if counts[state] < 10_000 else f"{counts[state] / 1000:.0f}k"
+            text = f"{word} {count}" if canvas.width >= 15 * across else word
             canvas.write(x, y, mark, style)
             x = canvas.write(x + 2, y, text, "" if counts[state] else "dim") + 2
 
@@ -68,7 +70,7 @@ class Nodes:
         if count > 5 * tall:
             return False
         names = [plain(self._names[client]) for client in self._order]
-        longest = min(max(map(cell_len, names)), canvas.width // 4)
+        longest = min(max(map(cell_len, names)), (canvas.width - LEAST_CIRCLE) // 2)
         wide = min(2.2 * tall, (canvas.width - 1) // 2 - longest - 1)
         centre = (canvas.width - 1) // 2, (canvas.height - 1) // 2
 
@@ -79,7 +81,7 @@ class Nodes:
         if len(set(spots)) < count:
             return False
         if self._topology == "ring" and count > 1:
-            canvas.line([at(step / 60) for step in range(61)], "dim", self._pen)
+            canvas.line([at(step / 40) for step in range(41)], "dim", self._pen)
         if self._server is not None:
             for spot, state in zip(spots, self._clients, strict=True):
                 if State.OFFLINE not in (state, self._server):
@@ -96,7 +98,7 @@ class Nodes:
             name = shorten(name, room - 1)
             style = LOOKS[state][2] if state == State.OFFLINE else ""
             if x >= centre[0] and x == max(row):
-                canvas.write(x + 1, y, f" {name}", style)
+                canvas.write(x + 1, y, f" {name} ", style)
             elif x == min(row):
                 canvas.write(x - cell_len(name) - 1, y, f"{name} ", style)
             elif min(abs(other - x) for other in row if other != x) > cell_len(name) + 1:

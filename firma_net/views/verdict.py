@@ -110,7 +110,7 @@ def caveats(runs: Sequence[Run]) -> list[str]:
 def _caveats_of(run: Run) -> Iterator[str]:
     if run.stopped:
         done = f"{len(run.history):,} of {counted(run.planned_rounds, 'round')}"
-        yield f"stopped after {done}, and wins nothing ({plain(run.stopped)})"
+        yield f"stopped after {done} ({plain(run.stopped)}), so not ranked"
     if (target := run.target_round) and target.phase == WARM_UP:
         yield f"reached {FRACTION.write(run.target_accuracy)} in warm-up, before any gossip"
     if run.divergences:
