@@ -1,6 +1,7 @@
 """SimPy's clock, with the cheapest way to have a function called at a time."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import simpy
@@ -19,6 +20,8 @@ class Timer(simpy.Event):
 
 
 class Clock(simpy.Environment):
+    now: float = property(attrgetter("_now"))  # type: ignore[assignment]  # read without a Python call
+
     def call_later(self, delay: float, callback: Callable[[Timer], None]) -> Timer:
         """Calls due at the same time are made in the order in which they were asked for."""
         timer = Timer(callback)

@@ -47,7 +47,7 @@ def resolve_name(name: object, info: ValidationInfo) -> str:
         return text.lower()
     if ":" in text or text.endswith(".py"):
         return resolve_function(text, info)
-    raise ValueError(f"no such protocol; {nearest(text, BUILT_IN)} (or file.py:function)")
+    raise ValueError(f"no such protocol; {nearest(text, [*BUILT_IN, 'file.py:function'])}")
 
 
 def definition(name: str) -> Definition:

@@ -43,7 +43,7 @@ class Terms:
     coding_operations: float  # for each value that is sent
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Outcome:
     """What a training gave."""
 
@@ -85,6 +85,8 @@ class Node:
 
     @shared.setter
     def shared(self, value: Vector) -> None:
+        if value is self._shared and not isinstance(value, np.ndarray):  # a blank, which stays as it is
+            return
         if value.shape != self._shared.shape:
             raise ValueError(f"the shared weights have shape {self._shared.shape}, not {value.shape}")
         if isinstance(value, np.ndarray):  # messages and scores that are under way may hold them

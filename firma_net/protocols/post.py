@@ -88,7 +88,7 @@ class Post:
     def until(self, condition: Callable[[], T | None]) -> asyncio.Future[T]:
         """The first answer other than None that `condition` gives, asked now and whenever there is news."""
         self._condition = condition
-        self._waiter = waiter = asyncio.get_running_loop().create_future()
+        self._waiter = waiter = asyncio.Future()
         self.check()
         return waiter
 

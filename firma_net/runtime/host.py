@@ -20,7 +20,6 @@ class SimulatedHost:
         self._node, self._speed, self._samples, self._blueprint = node, speed, samples, blueprint
         self._trainer, self._judge, self._clock, self._recorder = trainer, judge, clock, recorder
         self._online = True
-        self._processor = asyncio.Lock()
         self._work: asyncio.Future[None] | None = None
         self._timer: Timer | None = None
 
@@ -35,16 +34,17 @@ class SimulatedHost:
         return trained
 
     async def compute(self, operations: float, round: int) -> None:
-        async with self._processor:
-            self._work = asyncio.get_running_loop().create_future()
-            self._round, self._seconds_left = round, operations / self._speed
-            if self._online:
-                self._resume()
-            try:
-                await self._work
-            finally:
-                self._work = None
-                self._suspend()
+        while self._work:  # another task of this node's has the processor
+            await asyncio.wait([self._work])
+        self._work = asyncio.Future()
+        self._round, self._seconds_left = round, operations / self._speed
+        if self._online:
+            self._resume()
+        try:
+            await self._work
+        finally:
+            self._work = None
+            self._suspend()
 
     def set_online(self, online: bool) -> None:
         self._online = online

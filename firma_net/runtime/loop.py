@@ -15,20 +15,16 @@ from firma_net.network.clock import Clock
 class _Call:
     """What `call_soon` and `call_later` hand back."""
 
-    __slots__ = ("_args", "_callback", "_context")
+    __slots__ = ("args", "callback", "context")
 
     def __init__(
         self, callback: Callable[..., object], args: Any, context: contextvars.Context | None
     ) -> None:
-        self._callback: Callable[..., object] | None = callback
-        self._args, self._context = args, context or contextvars.copy_context()
+        self.callback: Callable[..., object] | None = callback
+        self.args, self.context = args, context or contextvars.copy_context()
 
     def cancel(self) -> None:
-        self._callback = self._args = None
-
-    def run(self, _: object = None) -> None:
-        if self._callback:
-            self._context.run(self._callback, *self._args)
+        self.callback = self.args = None
 
 
 class _Task(asyncio.Task[Any]):
@@ -51,16 +47,19 @@ class SimulatedLoop(asyncio.AbstractEventLoop):
         self._numbers = itertools.count()
 
     def run_until(self, over: Callable[[], object]) -> bool:
-        """False if nothing was left to happen before `over` came true."""
+        """False if nothing was left to happen before a callback made `over` true."""
         ready, step = self._ready, self._clock.step
         asyncio._set_running_loop(self)  # asyncio's own hook for other event loops
         try:
             while True:
                 while ready:
-                    ready.popleft().run()
+                    call = ready.popleft()
+                    if call.callback:
+                        call.context.run(call.callback, *call.args)
                 if over():
                     return True
-                step()
+                while not ready:
+                    step()
         except EmptySchedule:
             return False
         finally:
@@ -76,7 +75,7 @@ class SimulatedLoop(asyncio.AbstractEventLoop):
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         call = _Call(callback, args, context)
-        self._clock.call_later(max(delay, 0), call.run)
+        self._clock.call_later(max(delay, 0), lambda _: self._ready.append(call))
         return call
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]

@@ -45,18 +45,18 @@ class Channel:
 
     def encode(self, message: Message) -> Frame:
         news = message.standing if message.standing != self._sent_standing else b""
-        if not news and not self._codec and message.frame is not None:
-            frame: Frame = message.frame
-            return frame
-        self._sent_standing = message.standing
-        fields = self._compress(self._codec, message) if self._codec else message.fields
-        written = message
-        if self._codec or news is not message.standing:
-            written = Message(message.kind, message.round, message.step, fields, message.asks, news)
-        frame = Sketch(message, measure(written)) if isinstance(self._first, Blank) else pack(written)
-        if not news and not self._codec:
-            message.frame = frame
-        return frame
+        if news or self._codec:
+            self._sent_standing = message.standing
+            written = self._write(message, news)
+        else:  # the same on every connection, and so made once
+            written = message.written = message.written or self._write(message, b"")
+        return written if isinstance(written, bytes) else Sketch(message, written)
+
+    def _write(self, message: Message, standing: bytes) -> bytes | int:
+        if self._codec or standing != message.standing:
+            fields = self._compress(self._codec, message) if self._codec else message.fields
+            message = Message(message.kind, message.round, message.step, fields, message.asks, standing)
+        return measure(message) if isinstance(self._first, Blank) else pack(message)
 
     def decode(self, frame: Frame) -> Message:
         """Raises FrameError if the frame is malformed, or its weights do not fit the model."""
@@ -92,10 +92,10 @@ class Channel:
             catching_up = self._said is None and message.round > 1
             self._said = self._first.copy() if self._said is None else self._said
             said = self._said[self._stretch(fields, weights.size)]
-            said += _write(fields, WEIGHTS, weights - said, codec, catching_up)
+            said += _put(fields, WEIGHTS, weights - said, codec, catching_up)
         if (update := fields.pop(UPDATE, None)) is not None:
             owed = update + self._residual
-            self._residual = owed - _write(fields, UPDATE, owed, codec, False)
+            self._residual = owed - _put(fields, UPDATE, owed, codec, False)
         return fields
 
     def _expand(self, codec: Codec, written: Fields) -> Fields:
@@ -121,7 +121,7 @@ def _finer(codec: Codec) -> Codec:
     return codec if isinstance(codec, Half) else Quantiser(8)
 
 
-def _write(fields: Fields, name: str, vector: Any, codec: Codec, fine: bool) -> Any:
+def _put(fields: Fields, name: str, vector: Any, codec: Codec, fine: bool) -> Any:
     """Put `vector` into `fields` in coded parts, and return what the receiver will make of them."""
     codec = _finer(codec) if fine else codec
     fields |= {f"{name}.size": vector.size, f"{name}.fine": fine}

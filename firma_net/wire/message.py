@@ -20,7 +20,7 @@ class Message:
     fields: Fields
     asks: bool = True  # the sender waits for the receiver's value; an answer does not
     standing: bytes = b""  # what rarely changes, and so travels on a connection only when it has
-    frame: Any = field(default=None, compare=False, repr=False)  # its plain frame, once one was made
+    written: bytes | int = field(default=0, compare=False, repr=False)  # its plain frame, or that one's size
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]

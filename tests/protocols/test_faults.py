@@ -1,9 +1,10 @@
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pytest
-from fault_schedules import check_schedule
 from harness import Toy
+from random_faults import check_schedule
 
 NETWORKED = ["fedavg", "fedrep", "rdfl", "fibfl++", "fibfl-lean"]
 EVEN = {"partition": "iid"}
@@ -36,7 +37,7 @@ def test_peers_learn_of_an_outage_only_after_the_timeout():
 def test_a_returning_client_joins_the_current_round_with_a_neighbours_weights(protocol):
     toy = Toy(protocol, rounds=18, dropouts=[{"node": 2, "at": "7 s", "duration": "20 s"}]).run()
     rounds = toy.trainer.rounds_of(2)
-    (joined,) = [later for earlier, later in zip(rounds, rounds[1:], strict=False) if later > earlier + 1]
+    (joined,) = [later for earlier, later in pairwise(rounds) if later > earlier + 1]
     (given,) = [given for client, round, given, _ in toy.trainer.trainings if (client, round) == (2, joined)]
     offers = [m["weights"] for _, _, target, _, m in toy.frames if target == 2 and m.round == joined]
     assert any(np.array_equal(given.shared, offer) for offer in offers)

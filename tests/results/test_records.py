@@ -34,7 +34,7 @@ def test_gini_and_unsteadiness():
     ("protocol", "trips", "compute"), [("fedavg", 2 + 3 * 2, 3.6), ("rdfl", 3, 3.6), ("local", 0, 3.6)]
 )
 def test_exact_time_of_a_small_case(protocol, trips, compute):
-    """Each training is 2 epochs × 1,000 samples × 6 × 100 operations at 1 MFLOP/s. A handshake is two trips."""
+    """A training is 2 epochs × 1,000 samples × 600 operations at 1 MFLOP/s. A handshake is two trips."""
     scenario = {
         "clients": 3, "rounds": 3, "protocols": [protocol], "network": IDEAL | {"server": IDEAL},
         "model": {"parameters": 100}, "data": {"samples_per_client": 1000}, "compute": {"speed": "1 MFLOP/s"},

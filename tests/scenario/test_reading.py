@@ -45,7 +45,7 @@ def test_all_mistakes_are_reported_together_with_line_key_value_and_remedy(load)
     """
     assert refusal(load, text, "compute.speed=fast").splitlines()[2:] == [
         "  line 2: ronds = 5: unknown key; did you mean 'rounds'?",
-        "  line 4: protocols.0.name = fedavgg: no such protocol; did you mean 'fedavg'? (or file.py:function)",
+        "  line 4: protocols.0.name = fedavgg: no such protocol; did you mean 'fedavg'?",
         "  line 5: protocols.1.passes = 0: must be greater than or equal to 1",
         "  line 5: protocols.1.gat = 1: unknown key; did you mean 'gate'?",
         "  line 7: network.uplink = 20: the unit is missing; expected a rate, such as 20 Mbit/s or 2.5 MB/s",
