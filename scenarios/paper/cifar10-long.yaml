@@ -1,0 +1,21 @@
+# Label skew K = 1 on CIFAR-10 in the paper's other setting: 1 head, 20 extractor or 5 joint epochs.
+#
+#   firma-net sweep scenarios/paper/cifar10-long.yaml
+
+clients: 10
+rounds: 20
+data:
+  source: cifar10
+  partition: {kind: label-skew, primary_classes: 1}
+
+x-two-phase: &two-phase {head_epochs: 1, extractor_epochs: 20}
+protocols:
+  - {name: fedavg, epochs: 5}
+  - {name: fedrep, <<: *two-phase}
+  - {name: rdfl, epochs: 5}
+  - {name: fibfl, <<: *two-phase}
+  - {name: fibfl+, <<: *two-phase}
+  - {name: fibfl++, <<: *two-phase}
+  - {name: local, epochs: 5}
+
+sweep: {seeds: 1}

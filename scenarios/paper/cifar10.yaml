@@ -1,0 +1,19 @@
+# The paper's six methods in its seven regimes on CIFAR-10, 2 epochs everywhere, with `local` beside them.
+#
+#   firma-net sweep scenarios/paper/cifar10.yaml
+
+clients: 10
+rounds: 20
+data: {source: cifar10}
+protocols: [fedavg, fedrep, rdfl, fibfl, fibfl+, fibfl++, local]
+
+sweep:
+  vary:
+    data.partition:
+      - {kind: iid}
+      - {kind: dirichlet, alpha: 0.8}
+      - {kind: dirichlet, alpha: 0.5}
+      - {kind: dirichlet, alpha: 0.1}
+      - {kind: label-skew, primary_classes: 1}
+      - {kind: label-skew, primary_classes: 2}
+      - {kind: label-skew, primary_classes: 3}

@@ -1,0 +1,19 @@
+# The paper's six methods in its seven regimes on digits, 2 epochs everywhere, with `local` beside them.
+#
+#   firma-net sweep scenarios/paper/digits.yaml
+
+clients: 5
+rounds: 20
+data: {source: digits}
+protocols: [fedavg, fedrep, rdfl, fibfl, fibfl+, fibfl++, local]
+
+sweep:
+  vary:
+    data.partition:
+      - {kind: iid}
+      - {kind: dirichlet, alpha: 0.8}
+      - {kind: dirichlet, alpha: 0.5}
+      - {kind: dirichlet, alpha: 0.1}
+      - {kind: label-skew, primary_classes: 1}
+      - {kind: label-skew, primary_classes: 2}
+      - {kind: label-skew, primary_classes: 3}
