@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from firma_net.errors import RunError
+from firma_net.errors import InputError, RunError
 from firma_net.network.faults import Faults
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.protocols.fibfl import FibflOptions
@@ -30,6 +30,8 @@ from firma_net.settings import SERVER
 
 MOST_MESSAGES = 30_000  # about a second's work. Past it, one round is scaled up from fewer clients
 FEWER_CLIENTS = 20
+MOST_CLIENTS = 20_000  # 2-opt takes time with their square
+MOST_COUNTS = 10_000_000
 SET_UP, ROUND = "set-up", "round"
 
 
@@ -89,8 +91,8 @@ class Inspection:
     rounds: int
     extractor_values: int
     head_values: int
-    server_uplink: float
-    server_downlink: float
+    server_uplink: float | None
+    server_downlink: float | None
     classes: tuple[str, ...]
     clients: list[Client]
     ring_before: RingOrder
@@ -105,6 +107,11 @@ class Inspection:
 def inspect_scenario(scenario: Scenario) -> Inspection:
     federation = prepare(scenario, training=False)
     shards, sizes = federation.shards, federation.blueprint
+    if scenario.clients > MOST_CLIENTS or scenario.clients * len(shards.classes) > MOST_COUNTS:
+        raise InputError(
+            f"{scenario.clients:,} clients with {len(shards.classes):,} classes are too many to inspect; "
+            f"the limits are {MOST_CLIENTS:,} clients and {MOST_COUNTS:,} for clients times classes"
+        )
     counts = np.array([shards.class_counts(client) for client in range(scenario.clients)])
     clients = [
         Client(name, len(train), len(test), own)

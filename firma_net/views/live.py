@@ -78,7 +78,7 @@ def _prints_held(console: Console) -> Iterator[None]:
 
 
 def _print_lines(console: Console, progress: Progress, over: threading.Event) -> None:
-    """The same lines on every run of a scenario, however fast the host is."""
+    """A line for each fifth of the rounds and for the first outages, however long a run takes."""
     planned = progress.scenario.rounds
     milestones = sorted({math.ceil(planned * part / ROUND_LINES) for part in range(1, ROUND_LINES + 1)})
     with contextlib.suppress(SystemExit):  # which is how rich reports a closed pipe

@@ -71,11 +71,13 @@ class Nodes:
             return False
         names = [plain(self._names[client]) for client in self._order]
         longest = min(max(map(cell_len, names)), (canvas.width - LEAST_CIRCLE) // 2)
-        wide = min(2.2 * tall, (canvas.width - 1) // 2 - longest - 1)
+        wide = min(round(2.2 * tall), (canvas.width - 1) // 2 - longest - 1)
         centre = (canvas.width - 1) // 2, (canvas.height - 1) // 2
 
         def at(turn: float) -> Point:
-            return centre[0] + wide * math.sin(math.tau * turn), centre[1] - tall * math.cos(math.tau * turn)
+            # Half a dot further out, so that no lone dot sticks out at an extreme.
+            across, down = math.sin(math.tau * turn), -math.cos(math.tau * turn)
+            return centre[0] + (wide + 0.25) * across, centre[1] + (tall + 0.125) * down
 
         spots = [(round(x), round(y)) for x, y in (at(place / count) for place in range(count))]
         if len(set(spots)) < count:

@@ -155,3 +155,28 @@ def test_init_suggests_for_a_near_miss_and_never_overwrites():
     Path("lossy_ring.yaml").write_text("mine")
     assert "nothing was written" in firma("init", code=2).output
     assert [path.read_text() for path in Path().iterdir()] == ["mine"]
+
+
+def test_init_brings_the_files_that_examples_name(tmp_path_factory, monkeypatch):
+    shelf = tmp_path_factory.mktemp("shelf").resolve()
+    files = {
+        "own.yaml": "data: {source: data/t.csv}\nprotocols: [{name: 'examples/p.py:gossip'}]\n",
+        "paper/grid.yaml": "# firma-net sweep scenarios/paper/grid.yaml\ndata: {source: ../data/t.csv}\n",
+        **dict.fromkeys(["data/t.csv", "data/unused.csv", "examples/p.py"], "content"),
+    }
+    for name, text in files.items():
+        (shelf / name).parent.mkdir(exist_ok=True)
+        (shelf / name).write_text(text)
+    monkeypatch.setattr(sys.modules["firma_net.cli.inspect"], "_shelf", lambda: shelf)
+    firma("init", "own")
+    assert firma("init", "paper").output.endswith("firma-net sweep paper/grid.yaml\n")
+    assert {str(path) for path in Path().glob("**/*.*")} == files.keys() - {"data/unused.csv"}
+    assert "scenarios/" not in Path("paper/grid.yaml").read_text()
+    Path("data/t.csv").write_text("edited")
+    assert "data/t.csv would be overwritten" in firma("init", "own.yml", code=2).output
+    assert not Path("own.yml").exists()
+
+
+def test_inspect_refuses_an_absurd_size():
+    file = scenario(clients=1000, protocols=["local"], data={"samples_per_client": 9, "classes": 100_000})
+    assert "too many to inspect" in firma("inspect", file, code=2).output

@@ -155,7 +155,7 @@ def test_percentages_fall_exactly_on_rows(rows, lowest):
 
 def test_a_protocol_with_no_bytes_is_a_level_line():
     canvas = Canvas(60, 11)
-    draw_chart(canvas, [Curve("local", "A", "red", [(0, 0.5), (0, 0.8)])], BYTES, target=0.9)
+    draw_chart(canvas, [Curve("local", "A", "red", [(0, 0.85), (0, 0.8)])], BYTES, target=0.9)
     text = "".join(segment.text for segment in canvas.segments(ascii_only=False))
     assert "local, 0 B" in text
     assert re.search(r" 80%┤A( \S){20}", text)
