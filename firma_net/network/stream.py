@@ -1,7 +1,7 @@
 """One direction of a lasting connection, and the transfers on it.
 
 A transfer first claims its bytes of the sender's uplink and the receiver's downlink. When both have served
-it, the window says when its last byte leaves, and it arrives one latency later.
+it, the window says when its last byte leaves. It arrives one latency later, plus the wait for late resends.
 """
 
 from collections.abc import Callable, Iterator
@@ -150,7 +150,7 @@ class Stream:
         transfer._leaves = leaves = leaves if leaves > now else now
         latency = max(self._latency + next(self._jitter), 0.0) if self._jitter else self._latency
         self._free(now, leaves)
-        transfer._travel(now, leaves + latency)
+        transfer._travel(now, leaves + self._window.late + latency)
 
     def _withdraw(self, now: float) -> tuple[float, float]:
         return self._uplink.withdraw(now, self._claims[0]), self._downlink.withdraw(now, self._claims[1])

@@ -2,6 +2,7 @@
 
 Slow start goes round by round. After a loss the window is a sawtooth, summed in closed form from one sampled
 loss to the next. Which segments are lost depends on the random stream alone, never on rates or times.
+Drops by a full queue are not sampled: a transfer pays their expected cost.
 """
 
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ RENO_GROWTH = 3 * (1 - BACK_OFF) / (1 + BACK_OFF)  # segments a round trip in CU
 CUBIC_C = 0.4
 QUEUE = 0.005  # seconds of standing queue that CoDel allows
 PATIENCE = 0.1  # seconds for which it bears a longer one
+DROP_GAP = PATIENCE / 2  # between its drops after that: PATIENCE / √count, taken at the fourth
 SAMPLED_LOSSES = 96  # in one transfer; the rest of it goes at the sawtooth's mean rate
 
 
@@ -28,8 +30,8 @@ class Window:
     """Call `open` as a transfer starts, and `close` when the links have served it."""
 
     __slots__ = (
-        "_after", "_gaps", "_least", "_loss", "_opening", "_room", "_round_ends", "_size", "_threshold",
-        "_until_loss", "_wait", "_waiting", "lost", "round_trip",
+        "_after", "_gaps", "_held", "_least", "_loss", "_opening", "_plain", "_room", "_round_ends",
+        "_size", "_threshold", "_until_loss", "_wait", "_waiting", "late", "lost", "round_trip",
     )  # fmt: skip
 
     def __init__(self, round_trip: float, loss: float, gaps: Iterator[int]) -> None:
@@ -55,12 +57,12 @@ class Window:
             self._room, self._round_ends = self._size, now + round_trip
         self._wait = self._round_ends - now
         self._opening: float = segments  # those sent in slow start
-        self.lost, self._least, self._waiting, self._after = 0, 0.0, 0.0, 0.0
-        share = _usable_share(round_trip, rate, segments)
+        self.lost = 0
+        self._least = self._held = self._waiting = self._after = 0.0
         if segments < self._until_loss and self._threshold == inf:
             self._until_loss -= segments
-            return share
-        return share * self._open_lossy(segments, share * rate)
+            return 1.0
+        return self._open_lossy(segments, rate)
 
     def _open_lossy(self, segments: int, rate: float) -> float:
         losses, at, gaps = [], int(self._until_loss), self._gaps
@@ -87,15 +89,20 @@ class Window:
             self._after = size
         busy = seconds + (opening + self.lost) / rate
         self._least = busy + self._slow_start(opening, rate)[0]
-        return (segments + self.lost) / rate / busy
+        self._plain = plain = (segments + self.lost) / rate
+        self._held = busy - plain  # what losses add to the links' time
+        return plain / busy
 
     def duration(self, busy: float, segments: int) -> float:
         """Seconds until the last segment leaves, if the links take `busy` seconds over the transfer."""
         return self._finish(busy, segments)[0]
 
     def close(self, start: float, busy: float, segments: int) -> float:
-        """The transfer's `duration`. The window moves on to where the transfer leaves it."""
-        seconds, rounds, self._size, self._room = self._finish(busy, segments)
+        """The transfer's `duration`. The window moves on to where the transfer leaves it.
+
+        `late` is then the seconds by which resends delay its arrival, but not the next transfer's start.
+        """
+        seconds, self.late, rounds, self._size, self._room = self._finish(busy, segments)
         if self._after:
             self._size, self._threshold = self._after, 0.75 * self._after  # as RFC 2861 keeps it
             self._room, self._round_ends = 0.0, start + seconds + self.round_trip
@@ -103,10 +110,14 @@ class Window:
             self._round_ends = start + self._wait + rounds * self.round_trip
         return seconds
 
-    def _finish(self, busy: float, segments: int) -> tuple[float, int, float, float]:
+    def _finish(self, busy: float, segments: int) -> tuple[float, float, int, float, float]:
         stall, rounds, size, room = self._slow_start(self._opening, (segments + self.lost) / busy)
         seconds = busy + stall if busy + stall > self._least else self._least
-        return seconds + self._waiting, rounds, size, room
+        # A window that loss keeps small fills no queue.
+        queued = max(busy - self._held, self._plain) if self._held else busy
+        dry, late = _queue_drops(self.round_trip, segments / queued, segments, self._size)
+        weight = queued / busy
+        return seconds + self._waiting + dry * weight, late * weight, rounds, size, room
 
     def _slow_start(self, segments: float, rate: float) -> tuple[float, int, float, float]:
         """Seconds of waiting for acknowledgements, the rounds added, the last window and its room."""
@@ -124,17 +135,29 @@ class Window:
         return stall, rounds, size, allowed - segments
 
 
-def _usable_share(round_trip: float, rate: float, segments: int) -> float:
-    """A short queue drops a segment when it fills, and the link runs dry while the window climbs back."""
-    full = rate * round_trip
-    overshoot = 2 * (2 * full + rate * PATIENCE)  # sent by the time slow start hears of the first drop
-    if segments <= overshoot or not round_trip:
-        return 1.0
+def _queue_drops(round_trip: float, rate: float, segments: int, size: float) -> tuple[float, float]:
+    """The mean cost of CoDel's drops: seconds for which the link runs dry, and seconds of late resends."""
+    full, borne = rate * round_trip, rate * (QUEUE + PATIENCE)
+    # A queue stands once a window fills the path, or outlasts CoDel's patience by itself.
+    unqueued = 2 * (full if full < borne else borne) - size
+    exposed = segments - 1 - borne - (unqueued if unqueued > 0 else 0.0)  # a lone segment is never dropped
+    if exposed <= 0 or not round_trip:
+        return 0.0, 0.0
+
+    # The last drop is resent a round trip later, or after a timeout if too few segments follow it.
+    late = round_trip - DROP_GAP / 2 if round_trip > DROP_GAP else round_trip * round_trip / (2 * DROP_GAP)
+    timeouts = (DUPLICATE_ACKS - 1) / (rate * DROP_GAP)
+    late += (round_trip + MIN_TIMEOUT) * (timeouts if timeouts < 1 else 1.0)
+    if exposed < rate * PATIENCE:  # phased in, so that times have no steps
+        late *= exposed / (rate * PATIENCE)
+
+    # Once slow start has heard of a drop, the window is a sawtooth whose troughs may not fill the path.
+    sawing = segments - 2 * (2 * full + rate * PATIENCE)
     peak = full + rate * QUEUE + RENO_GROWTH * (1 + PATIENCE / round_trip)
     trough = BACK_OFF * peak
-    if trough >= full:
-        return 1.0
-    return 1 / (1 + (full - trough) ** 2 / (peak * peak - trough * trough) * (1 - overshoot / segments))
+    if sawing <= 0 or trough >= full:
+        return 0.0, late
+    return sawing / rate * (full - trough) * (full - trough) / (peak * peak - trough * trough), late
 
 
 def _sawtooth(

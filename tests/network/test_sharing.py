@@ -86,6 +86,40 @@ def test_slow_start_doubles_from_ten_segments(segments, round_trips):
     )
 
 
+@pytest.mark.parametrize(
+    ("segments", "resend"),
+    [
+        (10, 0),  # gone before CoDel's patience ends
+        (100, 0.02**2 / (2 * 0.05) + 0.22 * 2 / (100 * 0.05)),  # a drop in the last round trip; a timeout
+    ],
+)
+def test_a_standing_queue_costs_the_mean_wait_for_its_last_drop(segments, resend):
+    network = {"latency": "10 ms", "uplink": "1.2016 Mbit/s"}  # 100 segments a second
+    for seed in range(3):
+        times = time_transfers(network, [(0, 1, 1448 * segments, 0)], seed)
+        assert times == approx([segments / 100 + 0.01 + resend])
+
+
+def test_a_share_of_a_link_suffers_drops_as_a_link_of_that_rate_does():
+    def times(mbits, targets):
+        network = {"latency": "100 ms", "uplink": f"{mbits} Mbit/s"}
+        return time_transfers(network, [(0, target, 5 * SIZE, 0) for target in targets])
+
+    [alone] = times(2, [1])
+    assert alone > 1.05 * 5 * BITS / 2e6
+    assert times(4, [1, 2]) == approx([alone] * 2)
+
+
+@pytest.mark.parametrize("latency", [1, 25, 150])
+def test_without_loss_time_rises_with_size_and_falls_with_bandwidth(latency):
+    def time(mbits, segments):
+        network = {"latency": f"{latency} ms", "uplink": f"{mbits:.3f} Mbit/s"}
+        return time_transfers(network, [(0, 1, 1448 * segments, 0), (0, 2, 1448 * segments, 0)])[0]
+
+    times = np.array([[time(0.5 * 1.5**i, int(3 * 1.5**j)) for j in range(18)] for i in range(13)])
+    assert (np.diff(times, axis=0) < 0).all() and (np.diff(times, axis=1) > 0).all()
+
+
 def test_a_path_has_its_worse_end_unless_the_pair_is_named():
     network = INSTANT | {
         "latency": "10 ms",
@@ -149,7 +183,8 @@ def test_bad_input_is_named(network, transfer, message):
 
 def test_times_agree_with_ns3(shared):
     benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "network_fidelity.py"))
-    cases = map(json.loads, (shared / "reference" / "ns3.jsonl").read_text().splitlines())
-    errors = [abs(benchmark["errors"](case, 60)[0]) for case in cases]
-    assert np.median(errors) <= 0.08
-    assert np.percentile(errors, 90) <= 0.25
+    cases = list(map(json.loads, (shared / "reference" / "ns3.jsonl").read_text().splitlines()))
+    errors = np.array([benchmark["errors"](case, 60)[0] for case in cases])
+    assert np.median(abs(errors)) <= 0.08
+    assert np.percentile(abs(errors), 90) <= 0.25
+    assert abs(errors[[case["family"] == "ring" for case in cases]].mean()) <= 0.08

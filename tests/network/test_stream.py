@@ -64,7 +64,7 @@ def test_lost_segments_are_sent_again(size, count):
 
 def test_ready_comes_one_latency_before_arrival():
     bench, ready = Bench(), []
-    bench.send(SIZE)
+    bench.send(SIZE // 10)
     assert not bench.stream.ready
     bench.stream.when_ready(lambda: ready.append((bench.clock.now, bench.stream.ready)))
     [arrival] = bench.finish()
@@ -76,6 +76,11 @@ def test_ready_comes_one_latency_before_arrival():
 def test_the_window_carries_over_between_transfers(parts):
     far = {"latency": "100 ms", "uplink": "100 Mbit/s"}
     assert time_of([SIZE // parts] * parts, **far) == approx(time_of([SIZE], **far), rel=0.05)
+
+
+def test_late_resends_do_not_hold_up_the_next_transfer():
+    slow = {"latency": "10 ms", "uplink": "1 Mbit/s"}
+    assert time_of([SIZE // 25] * 25, **slow) == approx(time_of([SIZE], **slow), rel=0.01)
 
 
 @pytest.mark.parametrize(("idle", "is_fresh"), [(0.15, False), (1, True)])
@@ -100,12 +105,15 @@ def test_jitter_never_reorders_a_stream():
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.9, 0.999])
 def test_a_pause_adds_its_own_length_at_any_stage(share, loss):
     settings = {"latency": "100 ms", "loss": loss}
-    alone = time_of([SIZE], **settings)
+    bench, left = Bench(**settings), []
+    bench.send(SIZE)
+    bench.stream.when_ready(lambda: left.append(bench.clock.now))
+    [alone] = bench.finish()
     bench = Bench(**settings)
     transfer = bench.send(SIZE)
     bench.clock.run(share * alone)
     transfer.pause()
-    assert transfer.sent_bytes == approx(SIZE * min(1, share * alone / (alone - 0.1)), abs=2)
+    assert transfer.sent_bytes == approx(SIZE * min(1, share * alone / left[0]), abs=2)
     bench.clock.run(share * alone + 100)
     assert bench.stream.ready == (transfer.sent_bytes == SIZE)
     transfer.resume()
