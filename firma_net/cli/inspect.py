@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
@@ -65,8 +66,8 @@ def init(name: str) -> None:
     if not source.is_dir() and target.name != source.name:
         click.echo(f"It is the {source.stem} example under your name.")
     click.echo(f"Other examples: {', '.join(other for other, path in examples.items() if path != source)}.")
-    first, place = next(iter(scenarios.items()))
-    click.echo(f"\nNext:\n  firma-net {_command_for(first)} {_quoted(place)}")
+    first = min(scenarios, key=lambda path: path.stem != "digits")  # which needs no download
+    click.echo(f"\nNext:\n  firma-net {_command_for(first)} {_quoted(scenarios[first])}")
 
 
 def _shelf() -> Path:
@@ -112,18 +113,10 @@ def _choose(name: str, examples: Mapping[str, Path]) -> tuple[Path, Path]:
 
 def _named_in(scenario: Path, shelf: Path) -> Iterator[Path]:
     """The files that a scenario names, as a path or as `file.py:function`."""
-    for text in _texts(read_draft(scenario, ()).data):
+    for text in re.findall(r'"([^"]*)"', json.dumps(read_draft(scenario, ()).data)):  # its keys and texts
         path = (scenario.parent / text.partition(":")[0]).resolve()
         if shelf in path.parents and (path.is_file() or "/" in text):
             yield from _files(path)
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _write_new(contents: dict[Path, bytes], needed: Mapping[Path, bytes]) -> list[Path]:
