@@ -94,7 +94,7 @@ class Scenario(Settings):
     protocols: Annotated[tuple[ProtocolEntry, ...], BeforeValidator(_listed)] = Field(
         ("fedavg", "fibfl++", "local"),  # type: ignore[assignment]
         validate_default=True,
-        description="What to compare: names, or {name: …} with options.",
+        description="Names, or {name: …} with options; by default fedavg, fibfl++ and local.",
     )
     network: NetworkSettings = Field(default_factory=NetworkSettings, description="Links and paths.")
     compute: ComputeSettings = Field(default_factory=ComputeSettings, description="The nodes' speeds.")
