@@ -46,5 +46,7 @@ if __name__ == "__main__":
     for nodes in map(int, sys.argv[1:] or (100, 1000, 10_000)):
         for protocol in ("fibfl", "fedavg"):
             with ProcessPoolExecutor(1) as process:
-                messages, seconds, peak = process.submit(measure, protocol, nodes, MESSAGES // 2 // nodes).result()
+                messages, seconds, peak = process.submit(
+                    measure, protocol, nodes, MESSAGES // 2 // nodes
+                ).result()
             print(f"{protocol:8} {nodes:7,} {messages:10,} {messages / seconds:11,.0f} {peak:8.0f}")

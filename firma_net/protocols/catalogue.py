@@ -18,6 +18,7 @@ from firma_net.protocols.local import LocalOptions, local
 from firma_net.protocols.node import Node
 from firma_net.protocols.options import Options
 from firma_net.protocols.rdfl import RdflOptions, rdfl
+from firma_net.results.records import Topology
 from firma_net.settings import load_function, nearest, resolve_function
 
 
@@ -66,4 +67,8 @@ def _users_protocol(name: str, source: bytes) -> Definition:
     options = typing.get_type_hints(function).get(parameters[1], Options)
     if not (isinstance(options, type) and issubclass(options, Options)):
         raise InputError(f"`{parameters[1]}` must be annotated with a subclass of firma_net.Options")
+    if options.topology not in typing.get_args(Topology):
+        raise InputError(
+            f"no topology '{options.topology}'; {nearest(options.topology, typing.get_args(Topology))}"
+        )
     return Definition(function, options)

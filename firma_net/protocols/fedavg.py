@@ -4,7 +4,7 @@ from pydantic import Field
 
 from firma_net.learning.trainer import Phase
 from firma_net.protocols.node import Node
-from firma_net.protocols.options import Epochs, JointOptions, LearningRate, Options, TwoPhaseOptions
+from firma_net.protocols.options import HeadEpochs, JointOptions, LearningRate, Options, TwoPhaseOptions
 from firma_net.protocols.star import Star
 from firma_net.units import Fraction
 from firma_net.wire.message import UPDATE
@@ -24,8 +24,8 @@ class FedAvgOptions(_StarOptions, JointOptions):
 
 
 class FineTunedOptions(FedAvgOptions):
-    head_epochs: Epochs = Field(2, description="Epochs in which a copy of the head is fitted before scoring.")
-    head_learning_rate: LearningRate = Field(0.001, description="Adam's step size for that.")
+    head_epochs: HeadEpochs = 2
+    head_learning_rate: LearningRate = Field(0.001, description="Adam's step size in fitting the head.")
 
     @property
     def tuning(self) -> Phase:

@@ -13,7 +13,7 @@ from firma_net.learning.trainer import Training
 from firma_net.protocols.allreduce import all_reduce
 from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Shares, blend, gated
 from firma_net.protocols.node import Node
-from firma_net.protocols.options import TwoPhaseOptions
+from firma_net.protocols.options import Retention, TwoPhaseOptions
 from firma_net.protocols.ordering import arrange
 from firma_net.protocols.ring import Ring
 from firma_net.results.records import WARM_UP
@@ -45,9 +45,6 @@ Prior = Annotated[
         {"anyOf": [{"enum": list(_NAMED_SHARES)}, {"type": "array", "minItems": 2, "maxItems": 2}]}
     ),
     Field(description="The neighbours' prior weights: fibonacci, uniform or [left, right]."),
-]
-Retention = Annotated[
-    Fraction, Field(description="γ: the share of its own θ that a client keeps in a round.")
 ]
 AnnealTo = Annotated[
     Fraction | None, *word_for_none("off"), Field(description="Where γ ends, along a half cosine; or off.")

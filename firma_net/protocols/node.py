@@ -77,6 +77,7 @@ class Node:
         self.next_round = 1
         self._shared, self._private = weights.shared, weights.private
         self._taken: Vector | None = None
+        self._training = False
 
     @property
     def shared(self) -> Vector:
@@ -99,7 +100,13 @@ class Node:
         return stream(self.terms.seed, "protocol", *purpose)
 
     async def train(self, training: Training) -> Outcome:
-        trained = await self.host.train(Weights(self._shared, self._private), training, self.round)
+        if self._training:
+            raise ValueError("this node is training already; wait for that to end")
+        self._training = True
+        try:
+            trained = await self.host.train(Weights(self._shared, self._private), training, self.round)
+        finally:
+            self._training = False
         self.shared, self._private = trained.weights.shared, trained.weights.private
         return Outcome(trained.accuracy, trained.diverged)
 

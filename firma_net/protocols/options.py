@@ -15,6 +15,13 @@ MAX_EPOCHS = 10_000
 Epochs = Annotated[Count, Field(ge=1, le=MAX_EPOCHS)]
 Optimizer = Annotated[Literal["adam", "sgd"], Caseless, Field(description="The optimiser.")]
 LearningRate = Annotated[Number, Field(gt=0, description="The optimiser's step size.")]
+Retention = Annotated[Fraction, Field(description="γ: the share of its own weights that a client keeps.")]
+Coding = Annotated[
+    CodecSettings, Field(description="float32, float16, int8, int4, top-k or {kind: top-k, keep: 10%}.")
+]
+HeadEpochs = Annotated[
+    Epochs, Field(description="Epochs on the head, each round; fedavg-ft: before scoring.")
+]
 
 
 class Options(Settings):
@@ -27,7 +34,7 @@ class Options(Settings):
 
     name: str = Field(description="A built-in protocol, or file.py:function.")
     label: Text = Field("", description="Its name in the results; by default `name`.")
-    codec: CodecSettings = Field(CodecSettings(), description="float32, float16, int8, int4 or top-k.")
+    codec: Coding = CodecSettings()
     deadline: Annotated[Seconds, Field(gt=0)] | None = Field(
         None, description="How long after its start a node ends a round with whatever has arrived."
     )
@@ -67,8 +74,8 @@ class TwoPhaseOptions(_Optimised):
     """For a protocol that trains the head and then the extractor. `epochs` sets both counts."""
 
     optimizer: Optimizer = "adam"
-    head_epochs: Epochs = Field(2, description="Epochs on the head, each round. `epochs` sets both counts.")
-    extractor_epochs: Epochs = Field(2, description="Epochs on the extractor, each round.")
+    head_epochs: HeadEpochs = 2
+    extractor_epochs: Epochs = Field(2, description="Epochs on the extractor. `epochs` sets both counts.")
 
     @model_validator(mode="before")
     @classmethod

@@ -100,6 +100,10 @@ class Post:
             self._condition = None
             self._waiter.set_result(answer)
 
+    def awaited(self) -> list[int]:
+        """While the node waits for mail, the peers that are there and have sent none."""
+        return [p.index for p in self.peers.values() if self._condition and not p.gone and not p.inbox]
+
     async def close(self) -> None:
         await self.until(lambda: None if any(p.outbox and not p.gone for p in self.peers.values()) else True)
         self._transport.say_goodbye()

@@ -1,18 +1,15 @@
 """RDFL as the FIRMA paper simplifies it: the whole model, blended evenly with both neighbours'."""
 
-from pydantic import Field
-
 from firma_net.protocols.mixing import UNIFORM, blend
 from firma_net.protocols.node import Node
-from firma_net.protocols.options import JointOptions
+from firma_net.protocols.options import JointOptions, Retention
 from firma_net.protocols.ring import Ring
-from firma_net.units import Fraction
 
 
 class RdflOptions(JointOptions):
     topology, shares_head, lock_step = "ring", True, True
 
-    retention: Fraction = Field(0.5, description="γ: the share of its own model that a client keeps.")
+    retention: Retention = 0.5
 
 
 async def rdfl(node: Node, options: RdflOptions) -> None:

@@ -92,6 +92,12 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     )
     server_rates = Network(Clock(), scenario.network, names, scenario.seed).describe(scenario.clients)
     sizes = blueprint(scenario.model, shards)
+    for options in scenario.protocols if not sizes.extractor_size else ():
+        if not options.shares_head and options.topology != "none":
+            raise InputError(
+                f"{options.label} shares only the extractor, and this model is all head; "
+                "add a layer before the head, or name a smaller head with model.private"
+            )
     if training:
         _check_memory(scenario.clients, sizes)
     return Federation(scenario, shards, sizes, faults, server_rates)

@@ -143,11 +143,9 @@ class Simulation:
             return "every client that had not finished went offline for good"
         waits = []
         for node in stuck[:5]:
-            peers = ", ".join(
-                names[peer.index] for peer in list(node.post.peers.values())[:5] if not peer.gone
-            )
+            peers = ", ".join(names[peer] for peer in node.post.awaited()[:5])
             waits.append(
-                f"{names[node.index]} waits in round {node.round} for {peers or 'nothing that can come'}"
+                f"{names[node.index]} waits in round {node.round} for {peers or 'no peer'}"
             )
         return f"deadlock: {'; '.join(waits)}" + (f"; and {len(stuck) - 5} more" if len(stuck) > 5 else "")
 

@@ -1,0 +1,110 @@
+import textwrap
+
+import pytest
+
+import firma_net
+from firma_net.errors import InputError, RunError
+
+
+@pytest.fixture
+def estimate(tmp_path):
+    def estimate(code, options=None, **scenario):
+        (tmp_path / "mine.py").write_text("import asyncio\nfrom firma_net import *\n" + textwrap.dedent(code))
+        protocol = {"name": f"{tmp_path}/mine.py:mine", **(options or {})}
+        return firma_net.estimate({"clients": 4, "rounds": 5, "protocols": [protocol], **scenario}).runs[0]
+
+    return estimate
+
+
+def test_an_error_shows_the_users_traceback_with_node_and_round(estimate):
+    code = """
+        async def mine(node, options):
+            async for round in node.rounds():
+                if (node.index, round) == (2, 3):
+                    {}["oops"]
+    """
+    with pytest.raises(RunError) as caught:
+        estimate(code)
+    text = str(caught.value)
+    assert text.startswith("mine failed at node 2 in round 3:") and text.endswith("KeyError: 'oops'")
+    assert 'mine.py", line 7, in mine' in text and "runtime" not in text
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "why"),
+    [
+        ("def mine(node, options): pass", {}, "async def mine"),
+        ("async def other(node, options): pass", {}, "defines no function 'mine'"),
+        ("async def mine(node, options: int): pass", {}, "subclass of firma_net.Options"),
+        ("async def mine(:", {}, "SyntaxError"),
+        ("import not_installed", {}, "line 3.*\n.*\nModuleNotFoundError"),
+        (
+            "class O(Options):\n    hops: int = 1\nasync def mine(node, o: O): pass",
+            {"hop": 2},
+            "did you mean 'hops'",
+        ),
+        ("class O(Options):\n    topology = 'mesh'\nasync def mine(node, o: O): pass", {}, "topology"),
+    ],
+)
+def test_a_wrong_file_or_option_is_refused_before_the_run(estimate, code, options, why):
+    with pytest.raises(InputError, match=why):
+        estimate(code, options)
+
+
+@pytest.mark.parametrize("faults", [{}, {"churn": {"online": "1 h", "offline": "1 ms"}}])
+def test_a_deadlock_ends_the_run_with_the_reason(estimate, faults):
+    code = """
+        async def mine(node, options):
+            ring = Ring(node)
+            async for round in node.rounds():
+                if (node.index, round) == (1, 2):
+                    await asyncio.Event().wait()
+                await ring.exchange(node.shared)
+    """
+    run = estimate(code, **faults)
+    assert len(run.history) == 1
+    assert ("round 2 did not end" if faults else "deadlock: 0 waits in round 2 for 1;") in run.stopped
+
+
+def test_a_protocol_that_stops_early_says_so(estimate):
+    code = """
+        async def mine(node, options):
+            async for round in node.rounds():
+                if round == 3:
+                    return
+    """
+    assert estimate(code).stopped == "the protocol ended after round 2"
+
+
+def test_a_star_of_ones_own_survives_dropouts(estimate):
+    code = """
+        import numpy as np
+
+        class Median(JointOptions):
+            topology, shares_head = "star", True
+
+        async def mine(node, options: Median):
+            star = Star(node)
+            if node.is_server:
+                async for _ in node.rounds():
+                    updates = [reply["update"] for reply in await star.collect(node.shared)]
+                    node.shared = node.shared + np.median(np.stack(updates), axis=0)
+            else:
+                async for model in star.models():
+                    node.shared = model
+                    await node.train(options.training)
+                    await star.reply(node.shared - model)
+    """
+    run = estimate(code, dropouts=[{"node": 0, "at": "1 s"}])
+    assert [round.participants for round in run.history] == [4, 3, 3, 3, 3]
+
+
+def test_a_node_can_send_while_it_trains(estimate):
+    code = """
+        async def mine(node, options: JointOptions):
+            ring = Ring(node)
+            async for _ in node.rounds():
+                await asyncio.gather(node.train(options.training), ring.exchange(node.shared))
+    """
+    run = estimate(code, compute={"speed": "100 MFLOP/s"})
+    assert run.simulated_seconds == pytest.approx(max(node.compute_seconds for node in run.nodes))

@@ -1,0 +1,90 @@
+"""The docs' examples run, and their reference is the code's."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from firma_net.scenario.draft import load_scenario
+from firma_net.scenario.schema import json_schema
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCENARIOS = sorted((ROOT / "scenarios").rglob("*.yaml"))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def command(line, folder):
+    arguments = [sys.executable, "-m", "firma_net", *shlex.split(line, comments=True)[1:], "--json"]
+    done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["runs"]
+
+
+def test_the_protocol_in_the_docs_runs_as_it_is_printed(tmp_path):
+    (code,), (scenario,), (commands,) = (
+        blocks("docs/extending.md", kind) for kind in ("python", "yaml", "sh")
+    )
+    assert len(code.splitlines()) < 40
+    assert code.partition("\n")[2] == (ROOT / "scenarios/examples/dpsgd.py").read_text()
+    (tmp_path / "dpsgd.py").write_text(code)
+    (tmp_path / "dpsgd.yaml").write_text(scenario)
+    (_, estimated), (_, trained) = (command(line, tmp_path) for line in commands.splitlines())
+    assert trained["accuracy"] > 0.9 and trained["messages"] == 10 * 2 * 4
+    assert [estimated[key] for key in ("simulated_seconds", "wire_bytes")] == [
+        trained["simulated_seconds"],
+        trained["wire_bytes"],
+    ]
+
+
+def test_the_commands_of_the_scenario_page_run(tmp_path):
+    shutil.copytree(ROOT / "scenarios", tmp_path / "scenarios")
+    for line in blocks("docs/scenario.md", "sh")[0].splitlines():
+        assert {run["rounds"] for run in command(line, tmp_path)} == {20}
+
+
+@pytest.mark.parametrize("page", ["docs/results.md", "docs/network.md"])
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (code,) = blocks(page, "python")
+    exec(code, {})
+
+
+def test_the_scenario_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]()
+    assert page == (ROOT / "docs/scenario.md").read_text(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
+def test_the_schema_takes_each_shipped_scenario_and_its_dump(path):
+    for text in (path.read_text(), load_scenario(path).to_yaml()):
+        jsonschema.validate(YAML(typ="safe").load(text), json_schema())
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"client": 3}, {"network": {"upink": "1 Mbps"}}, {"protocols": [{"name": "fedavg", "passes": 2}]}],
+)
+def test_the_schema_flags_unknown_keys(wrong):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(wrong, json_schema())
