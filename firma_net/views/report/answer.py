@@ -8,10 +8,11 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.break_even import BreakEven, break_evens
 from firma_net.studies.statistics import ACCURACY, SECONDS, SECONDS_TO_TARGET, Metric, Point, labels_of
+from firma_net.views.report.strip import MARKED_CROSSINGS, is_supported
 from firma_net.views.text import counted, listed, plain
 from firma_net.views.verdict import caveats, verdict
 
-LISTED_BREAK_EVENS = 4  # for each metric
+LISTED_BREAK_EVENS = 3  # for each metric
 
 
 class Answer(NamedTuple):
@@ -82,13 +83,19 @@ def _tally(points: Sequence[Point], metric: Metric) -> str:
 
 
 def _break_evens(points: Sequence[Point], key: Axis, metric: Metric) -> list[str]:
-    """Those between leaders come first."""
+    """First those that the seeds support, and of them those between leaders."""
     leaders = {point.verdict(metric).leader for point in points}
 
-    def outsiders(pair: BreakEven) -> int:
-        return len({pair.first, pair.second} - leaders)
+    def rank(pair: BreakEven) -> tuple[bool, int, int]:
+        outsiders = {pair.first, pair.second} - leaders
+        return not any(map(is_supported, pair.crossings)), len(outsiders), len(pair.crossings)
 
-    pairs = sorted((pair for pair in break_evens(points, key, metric) if pair.crossings), key=outsiders)
-    sentences = [plain(f"Along {key.key}, on {metric.title}, {pair.sentence()}") for pair in pairs]
-    more = f"summary.json has {len(pairs) - LISTED_BREAK_EVENS} more break-evens on {metric.title}."
+    def sentence(pair: BreakEven) -> str:
+        if len(pair.crossings) <= MARKED_CROSSINGS:
+            return pair.sentence()
+        return f"{pair.first} and {pair.second} change places {len(pair.crossings):,} times."
+
+    pairs = sorted((pair for pair in break_evens(points, key, metric) if pair.crossings), key=rank)
+    sentences = [plain(f"Along {key.key}, on {metric.title}, {sentence(pair)}") for pair in pairs]
+    more = f"summary.json has the break-evens of {counted(len(pairs) - LISTED_BREAK_EVENS, 'more pair')}."
     return sentences[:LISTED_BREAK_EVENS] + [more] * (len(pairs) > LISTED_BREAK_EVENS)

@@ -1,6 +1,7 @@
 """What accuracy costs at one point: its growth round by round, and the frontier."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -42,8 +43,12 @@ def keep_to_percent(axes: Axes) -> None:
 
 def draw_target(axes: Axes, target: float) -> None:
     axes.axhline(target, color=style.INK, linewidth=0.4, zorder=1)
-    place = {"xycoords": ("axes fraction", "data"), "xytext": (-1, -2), "textcoords": "offset points"}
-    axes.annotate("target", (1, target), **place, ha="right", va="top", size=6.5, color=style.INK)  # type: ignore[arg-type]
+    place: dict[str, Any] = {
+        "xycoords": ("axes fraction", "data"),
+        "xytext": (3, -2),
+        "textcoords": "offset points",
+    }
+    axes.annotate("target", (0, target), **place, va="top", size=6.5, color=style.INK)
 
 
 def accuracy_curves(point: Point, looks: Looks, time: str) -> Iterator[Chart]:

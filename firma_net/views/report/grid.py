@@ -13,7 +13,7 @@ from firma_net.units import TIME
 from firma_net.views.report import style
 
 T = TypeVar("T")
-MAX_PANELS = 12
+MAX_PANELS = 9
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,7 @@ def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
     everything = np.concatenate(list(totals.values()))
     style.label_axis(axes.yaxis, "Sent and received", style.BYTES, everything, logs=None)
     count = len(clients)
+    stars = [label for label, total in totals.items() if len(total) > count]
     server = count if named else count * 1.12
     for place, (label, total) in enumerate(totals.items()):
         own, look = total[:count], looks[label]
@@ -145,9 +146,10 @@ def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
                 **look.line,
                 markevery=(place * (count // 8) // len(totals), count // 8),
             )
-        if len(total) > count:
-            axes.plot(server + shift * (1 if named else count / 8), total[-1], **look.mark, ms=6)
-    has_server = any(len(total) > count for total in totals.values())
+        if label in stars:
+            shift = shift if named else style.side_by_side(stars.index(label), len(stars)) * count / 8
+            axes.plot(server + shift, total[-1], **look.mark, ms=6)
+    has_server = bool(stars)
     if named:
         ticks, names = [*map(float, range(count))], [style.short(name, 16) for name in clients]
         axes.grid(False, axis="x")

@@ -19,6 +19,11 @@ _CROSSING_ROW, _GAP_ROW = 0.125, 0.045  # as shares of a panel's height
 Gaps = Mapping[str, Sequence[float]]  # by label, where it has no mean
 
 
+def is_supported(crossing: Crossing) -> bool:
+    """Whether the seeds establish each lead, on its own side."""
+    return crossing.interval is not None and None not in crossing.interval
+
+
 def crossings_of(points: Sequence[Point], key: Axis, metric: Metric) -> tuple[list[Crossing], int]:
     """Those to mark, and how many there are. Of many, only those where the lead over all changes hands."""
     crossings = [crossing for pair in break_evens(points, key, metric) for crossing in pair.crossings]
@@ -27,7 +32,7 @@ def crossings_of(points: Sequence[Point], key: Axis, metric: Metric) -> tuple[li
     numbers = dict(zip(map(identity, key.values), key.numbers or (), strict=True))
     leaders = {numbers[identity(point.varied[key.key])]: point.verdict(metric).leader for point in points}
     chief = [c for c in crossings if [*map(leaders.get, c.between)] == [c.leader_below, c.leader_above]]
-    return chief[:MARKED_CROSSINGS], len(crossings)
+    return ([*filter(is_supported, chief)] or chief)[:MARKED_CROSSINGS], len(crossings)
 
 
 def draw_strip(
@@ -50,7 +55,7 @@ def draw_strip(
                 own[label], heights, **GAP, color=looks[label].colour, transform=axes.get_xaxis_transform()
             )
         for place, crossing in enumerate(found):
-            _draw_crossing(axes, crossing, 1.02 - crosses - _CROSSING_ROW * (place + 1), key, looks)
+            _draw_crossing(axes, crossing, 1.02 - share + _CROSSING_ROW * place, key, looks)
 
 
 def _make_room(grid: Sequence[Axes], share: float) -> None:

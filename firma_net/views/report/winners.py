@@ -78,4 +78,4 @@ def _draw(axes: Axes, cells: dict[tuple[int, int], Verdict], looks: Looks, mark:
             )
     axes.grid(False)
     axes.spines[:].set_visible(False)
-    axes.tick_params(length=0)
+    axes.tick_params(length=2)
