@@ -23,7 +23,8 @@ from firma_net.studies.tasks import Task, digest
 
 STORE = "sweep-store"  # it also marks the folder as a sweep's
 EARLIER = "earlier"
-_ONE_SWEEPS = ("summary.json", "rounds.csv", "clients.csv", "scenario.yaml", "report.html", "figures")
+_ONE_SWEEPS = ("summary.json", "rounds.csv", "clients.csv", "scenario.yaml")
+_ITS_REPORT = ("report.html", "figures", "trace.json")
 
 
 @cache
@@ -74,7 +75,7 @@ class SweepFolder:
         return moved_to
 
     def _move_aside(self) -> Path | None:
-        found = [path for name in _ONE_SWEEPS if (path := self.folder / name).exists()]
+        found = [path for name in _ONE_SWEEPS + _ITS_REPORT if (path := self.folder / name).exists()]
         if not found:
             return None
         places = (self.folder / EARLIER / str(number) for number in itertools.count(1))

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import json
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from firma_net.scenario.model import Scenario
 from firma_net.studies.grid import Grid, Varied
 
 _TIMING = ("network", "compute")
+_imported: dict[Path, str] = {}  # users' modules, as they were when this process was first seen to hold them
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,23 @@ class Hashes:
         files += [value for _, value in options if isinstance(value, Path) and value.is_file()]
         for function in (scenario.model.factory, options.name):
             if isinstance(function, str) and ":" in function:
-                files += _importable(Path(function.rpartition(":")[0]).parent)
+                files += self._code(Path(function.rpartition(":")[0]).parent)
         learning = {"firma-net's version": _version(), "the data set": self._data(scenario.data)}
         learning |= {str(file): self._file(file) for file in files}
         return learning, {str(file): self._file(file) for file in scenario.network.files()}
+
+    def _code(self, folder: Path) -> list[Path]:
+        """The modules and packages that a user's file finds beside it."""
+        packages = [file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py")]
+        files = sorted(file for file in [*folder.glob("*.py"), *packages] if file.is_file())
+        for file in files:
+            name = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+            held = getattr(sys.modules.get(name), "__file__", None) == str(file)
+            if held and _imported.setdefault(file, self._file(file)) != self._file(file):
+                raise InputError(
+                    f"{file} has changed since it was imported; restart Python, or Dask's workers"
+                )
+        return files
 
     def _data(self, data: DataSettings) -> str:
         if isinstance(data.source, Path):
@@ -89,12 +104,6 @@ class Hashes:
 @cache
 def _version() -> str:
     return importlib.metadata.version("firma-net")
-
-
-def _importable(folder: Path) -> list[Path]:
-    """The modules and packages that a user's file finds beside it."""
-    packages = [file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py")]
-    return sorted(file for file in [*folder.glob("*.py"), *packages] if file.is_file())
 
 
 def setting_of(scenario: Scenario) -> dict[str, Any]:

@@ -107,17 +107,7 @@ class _Tables:
             for label, runs in point.runs.items()
         ]
         if len(point.runs) > 1:
-            leads = [
-                _figure(
-                    point.difference(*pair[:: -1 if metric.is_cost else 1], metric),
-                    metric,
-                    stacked,
-                    lead=True,
-                )
-                if len(pair := list(filter(None, (verdict.leader, verdict.runner_up)))) == 2
-                else Text()
-                for metric, verdict in zip(self._metrics, self._verdicts[place], strict=True)
-            ]
+            leads = [_lead(point, metric, stacked) for metric in self._metrics]
             rows += [
                 [Text("ahead", "dim"), *self._leaders(place), Text()],
                 [Text("by", "dim"), *leads, Text()],
@@ -206,6 +196,16 @@ def _server(point: Point) -> str:
 def _busiest(runs: Mapping[int, Run]) -> str:
     most = [max(node.sent_bytes + node.received_bytes for node in run.nodes) for run in runs.values()]
     return format_bytes(sum(most) / len(most))
+
+
+def _lead(point: Point, metric: Metric, stacked: bool) -> Text:
+    verdict = point.verdict(metric)
+    if not verdict.leader or not verdict.runner_up:
+        return Text()
+    more, less = (
+        (verdict.runner_up, verdict.leader) if metric.is_cost else (verdict.leader, verdict.runner_up)
+    )
+    return _figure(point.difference(more, less, metric), metric, stacked, lead=True)
 
 
 def _figure(mean: Mean, metric: Metric, stacked: bool, *, lead: bool = False) -> Text:

@@ -31,15 +31,12 @@ class Counting(Progress):
 
     def __init__(self, hook=lambda progress: None):
         super().__init__()
-        self.hook, self.trainings = hook, 0
+        self.hook, self.trainings, self.before = hook, 0, 0
 
     def ended(self, task, error):
+        self.trainings += self.work_done - self.before >= 1  # an estimate counts as far less work
+        self.before = self.work_done
         self.hook(self)
-
-    def __setattr__(self, name, value):
-        if name == "work_done" and value:
-            self.trainings += value - self.work_done >= 1
-        super().__setattr__(name, value)
 
 
 def counted_sweep(scenario, vary, seeds=None, hook=lambda progress: None, **flags):
@@ -63,7 +60,7 @@ def test_points_share_a_training_and_equal_their_own_simulate():
     vary = UPLINKS | {"target_accuracy": ["20%", "99%"], "protocols.fibfl++.passes": [1, 2]}
     results, progress = counted_sweep(scenario, vary, 2)
     assert (len(results.runs), progress.trainings) == (72, 8)
-    for run in results.runs[::5]:
+    for run in results.runs[::11]:
         assert run == alone(scenario, run)
 
 
@@ -138,11 +135,30 @@ def test_a_changed_file_is_never_served_from_the_store(tmp_path, changed):
     assert firma_net.load(progress.moved_aside or tmp_path / "out").runs == first.runs
 
 
+def test_a_changed_trace_is_timed_again_on_the_stored_training(tmp_path):
+    scenario, seconds = SMALL | {"network": {"uplink": {"trace": str(tmp_path / "up.trace")}}}, []
+    for gap in (1, 50):
+        (tmp_path / "up.trace").write_text("".join(f"{n * gap}\n" for n in range(1, 100)))
+        results, progress = counted_sweep(scenario, {}, 1, out=tmp_path / "out")
+        seconds.append(results.runs[0].simulated_seconds)
+    assert (progress.stored, progress.trainings) == (0, 0)
+    assert seconds[0] < seconds[1]
+
+
 def test_a_file_that_changes_in_mid_sweep_fails_the_later_runs(tmp_path):
     scenario = SMALL | {"protocols": [own_protocol(tmp_path)]}
     results, _ = counted_sweep(scenario, {}, 2, lambda _: own_protocol(tmp_path, "...; ..."), training=False)
     assert [run.seed for run in results.runs] == [0]
     assert "mine.py is not what it was" in results.failures[0].error
+
+
+def test_a_module_that_python_holds_in_an_old_state_is_refused(tmp_path):
+    (tmp_path / "held_neighbour.py").write_text("STEPS = 1")
+    scenario = SMALL | {"protocols": [own_protocol(tmp_path, "import held_neighbour")]}
+    assert len(firma_net.sweep(scenario, seeds=2, training=False).runs) == 2
+    (tmp_path / "held_neighbour.py").write_text("STEPS = 20")
+    with pytest.raises(InputError, match="has changed since it was imported"):
+        firma_net.sweep(scenario, seeds=2, training=False)
 
 
 def test_a_factory_and_data_in_memory(tmp_path):

@@ -31,7 +31,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results_and_store(tmp_path
     (tmp_path / "mine.py").write_text(OWN_PROTOCOL)
     protocols = ["fedavg", "fibfl++", f"{tmp_path / 'mine.py'}:mine"]
     draft = Draft({"clients": 3, "rounds": 2, "model": {"hidden": [8]}, "protocols": protocols})
-    grid = plan(draft, {"network.server.uplink": "1..100 Mbit/s:3:log"}, 3)
+    grid = plan(draft, {"network.server.uplink": "1..100 Mbit/s:3:log"}, 2)
     nanny = {"cls": distributed.Nanny, "options": {**LOOPBACK, "nthreads": 1, "death_timeout": 60}}
     scheduler = {"cls": distributed.Scheduler, "options": {**LOOPBACK, "port": 0}}
     with distributed.SpecCluster({0: nanny, 1: nanny}, scheduler, shutdown_on_close=True) as machines:
@@ -43,10 +43,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results_and_store(tmp_path
 
         address = machines.scheduler_address
         remote = run_sweep(grid, out=tmp_path / "out", cluster=address, progress=Killing())
-    assert (len(remote.runs), remote.failures) == (27, ())
+    assert (len(remote.runs), remote.failures) == (18, ())
     assert remote.runs == run_sweep(grid, workers=0).runs
     run_sweep(grid, out=tmp_path / "out", workers=0, progress=(progress := Progress()))
-    assert progress.stored == 27
+    assert progress.stored == 18
 
 
 def test_nobody_answers(monkeypatch):

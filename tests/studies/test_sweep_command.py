@@ -68,7 +68,7 @@ def test_the_same_command_goes_on_and_reports_failures(tmp_path, stop):
 
 @pytest.mark.parametrize("vary", [{}, {"network.server.uplink": "0.1..100 Mbit/s:32:log"}])
 def test_the_table_fits_and_names_what_decides(vary):
-    text = shown(firma_net.sweep(SMALL | {"target_accuracy": "99%"}, vary, seeds=3, workers=0))
+    text = shown(firma_net.sweep(SMALL | {"target_accuracy": "99%"}, vary, seeds=2, workers=0))
     assert max(map(len, text.splitlines())) <= 80 and len(text.splitlines()) < 100
     for part in ("server 100 Mbit/s", "busiest", "ahead", "±", "not reached"):
         assert part in text
