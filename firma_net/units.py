@@ -3,9 +3,10 @@
 What could mean two things is refused by name: a bare number, `mb/s`, a comma.
 """
 
+import contextlib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -67,6 +68,11 @@ class Dimension:
     factor: Callable[[str], Factor]
     written_in: tuple[str, ...]
 
+    @property
+    def base(self) -> str:
+        """The unit that it is read into."""
+        return next((unit for unit in self.written_in if self.factor(unit) == 1), "fraction")
+
     def parse(self, value: object) -> float:
         valid = f"expected {self.name}, such as {self.example}"
         match = _QUANTITY.fullmatch(str(value)) if isinstance(value, str | int | float) else None
@@ -113,6 +119,19 @@ Seconds = Annotated[float, *_quantity(TIME)]
 BitRate = Annotated[float, Field(gt=0), *_quantity(RATE)]
 FlopRate = Annotated[float, Field(gt=0), *_quantity(SPEED)]
 Fraction = Annotated[float, *_quantity(FRACTION)]
+
+
+def read_numbers(values: Sequence[object]) -> tuple[list[float], Dimension | None] | None:
+    """The values in base units, if they are all plain numbers or all quantities of one kind."""
+    if any(isinstance(value, bool) or not isinstance(value, str | int | float) for value in values):
+        return None
+    with contextlib.suppress(ValueError, OverflowError):
+        numbers = [float(str(value)) for value in values]
+        return (numbers, None) if all(map(math.isfinite, numbers)) else None
+    for dimension in DIMENSIONS:
+        with contextlib.suppress(ValueError):
+            return [dimension.parse(value) for value in values], dimension
+    return None
 
 
 def format_seconds(seconds: float) -> str:

@@ -1,6 +1,5 @@
 """`inspect` and `init`: the commands for before a run."""
 
-import contextlib
 import difflib
 import json
 import re
@@ -10,8 +9,7 @@ from pathlib import Path
 
 import click
 
-from firma_net.cli.plumbing import console_for, print_json, read_draft, scenario_flags
-from firma_net.cli.simulate import stdout_kept_clear
+from firma_net.cli.plumbing import console_for, print_json, read_draft, scenario_flags, stdout_kept_clear
 from firma_net.errors import InputError
 from firma_net.views.text import listed, plain
 
@@ -24,7 +22,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def inspect(file: Path, assignments: tuple[str, ...], as_json: bool) -> None:
     """Shards, ring order, message sizes and mixing; trains nothing."""
-    with stdout_kept_clear() if as_json else contextlib.nullcontext():
+    with stdout_kept_clear(as_json):
         scenario = read_draft(file, assignments).check()
 
         from firma_net.studies.inspection import inspect_scenario

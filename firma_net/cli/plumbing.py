@@ -1,10 +1,12 @@
 """What the commands share: flags, exit codes, and where output goes."""
 
+import contextlib
 import json
+import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -79,6 +81,22 @@ def console_for(as_json: bool) -> "Console":
     from rich.console import Console
 
     return Console(stderr=as_json, markup=False, emoji=False, highlight=False)
+
+
+@contextlib.contextmanager
+def stdout_kept_clear(as_json: bool) -> Iterator[None]:
+    """With --json, whatever users' code prints, here or in another process, goes to standard error."""
+    if not as_json:
+        yield
+        return
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def print_json(summary: dict[str, Any]) -> None:

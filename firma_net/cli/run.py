@@ -1,6 +1,5 @@
 """`run` and `keys`: the protocols on real sockets."""
 
-import contextlib
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,8 +15,8 @@ from firma_net.cli.plumbing import (
     read_draft,
     run_flags,
     scenario_flags,
+    stdout_kept_clear,
 )
-from firma_net.cli.simulate import stdout_kept_clear
 from firma_net.errors import InputError
 
 PEERS_FILE = "peers.yaml"
@@ -34,7 +33,7 @@ def run(
     """Run a scenario over real TCP: one process a node, or this host's node alone."""
     if (node is None) != (peers is None):
         raise InputError("--node and --peers go together; `firma-net keys` writes a peers file")
-    with stdout_kept_clear() if as_json else contextlib.nullcontext():
+    with stdout_kept_clear(as_json):
         draft = read_draft(file, assignments)
         scenario = draft.check()
 

@@ -1,15 +1,20 @@
 """`simulate` and `estimate`."""
 
-import contextlib
-import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from firma_net.cli.plumbing import INTERRUPTED, console_for, default_folder, print_json, read_draft, run_flags
+from firma_net.cli.plumbing import (
+    INTERRUPTED,
+    console_for,
+    default_folder,
+    print_json,
+    read_draft,
+    run_flags,
+    stdout_kept_clear,
+)
 
 
 @click.command()
@@ -34,7 +39,7 @@ for flag in estimate.params:
 def _compare(
     training: bool, file: Path, assignments: tuple[str, ...], out: Path | None, as_json: bool, **machine: Any
 ) -> None:
-    with stdout_kept_clear() if as_json else contextlib.nullcontext():
+    with stdout_kept_clear(as_json):
         draft = read_draft(file, assignments)
         scenario = draft.check()
 
@@ -51,16 +56,3 @@ def _compare(
         print_json(results.summary())
     if results.interrupted:
         sys.exit(INTERRUPTED)
-
-
-@contextlib.contextmanager
-def stdout_kept_clear() -> Iterator[None]:
-    """Whatever users' code prints, here or in a worker process, goes to standard error."""
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)

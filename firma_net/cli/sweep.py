@@ -8,7 +8,15 @@ from typing import Any
 
 import click
 
-from firma_net.cli.plumbing import FAILED, INTERRUPTED, console_for, print_json, read_draft, run_flags
+from firma_net.cli.plumbing import (
+    FAILED,
+    INTERRUPTED,
+    console_for,
+    print_json,
+    read_draft,
+    run_flags,
+    stdout_kept_clear,
+)
 from firma_net.errors import InputError
 
 
@@ -37,18 +45,19 @@ def sweep(
 
     Each run is stored as it ends, and the same command goes on from there.
     """
-    from firma_net.studies.grid import plan
+    with stdout_kept_clear(as_json):
+        from firma_net.studies.grid import plan
 
-    grid = plan(read_draft(file, assignments), map(_split, vary), seeds)
+        grid = plan(read_draft(file, assignments), map(_split, vary), seeds)
 
-    from firma_net.studies.sweep import run_sweep
-    from firma_net.views.sweep_progress import SweepProgress
-    from firma_net.views.sweep_table import show_sweep
+        from firma_net.studies.sweep import run_sweep
+        from firma_net.views.sweep_progress import SweepProgress
+        from firma_net.views.sweep_table import show_sweep
 
-    out = out or _lasting_folder(grid.draft.name, grid.vary, no_training)
-    console = console_for(as_json)
-    with SweepProgress(console, grid, out) as progress:
-        results = run_sweep(grid, training=not no_training, out=out, progress=progress, **machine)
+        out = out or _lasting_folder(grid.draft.name, grid.vary, no_training)
+        console = console_for(as_json)
+        with SweepProgress(console, grid, out) as progress:
+            results = run_sweep(grid, training=not no_training, out=out, progress=progress, **machine)
     if as_json:
         print_json(results.summary())
     show_sweep(console, results)

@@ -3,6 +3,7 @@
 import hashlib
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from firma_net.data.settings import DIGITS, TEST_SHARE, DataSettings
 from firma_net.data.shards import Shards, Split
 from firma_net.errors import InputError
 
+if TYPE_CHECKING:
+    from firma_net.data.tables import Table
+
 
 def client_names(settings: DataSettings) -> tuple[str, ...] | None:
     """The clients' names, where the data fix them."""
@@ -21,9 +25,7 @@ def client_names(settings: DataSettings) -> tuple[str, ...] | None:
         return None
     if arrays := settings.arrays:
         return arrays.owners()[0]
-    from firma_net.data.tables import Table
-
-    return Table(settings).pool.names
+    return _table(settings, _stamps((settings.source,))).pool.names
 
 
 def load_shards(settings: DataSettings, clients: int, seed: int, *, features: bool = True) -> Shards:
@@ -31,9 +33,7 @@ def load_shards(settings: DataSettings, clients: int, seed: int, *, features: bo
     if settings.source is None:
         return _stand_in(settings, clients)
     if settings.label is not None:
-        from firma_net.data.tables import Table
-
-        table = Table(settings)
+        table = _table(settings, _stamps((settings.source,)))
         pool = table.encode(_select(table.pool, settings, seed))
     elif arrays := settings.arrays:
         pool = _select(arrays.pool(features), settings, seed)
@@ -90,6 +90,13 @@ def _read_images(name: str, files: tuple[Path, ...], stamps: object) -> Pool:
 @lru_cache(maxsize=1)
 def _read_labels(name: str, files: tuple[Path, ...], stamps: object) -> Pool:
     return images.read_images(name, files, features=False)
+
+
+@lru_cache(maxsize=1)
+def _table(settings: DataSettings, stamps: object) -> "Table":
+    from firma_net.data.tables import Table
+
+    return Table(settings)
 
 
 @lru_cache(maxsize=16)

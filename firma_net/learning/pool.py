@@ -105,7 +105,7 @@ class Pool:
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
         self._files: dict[int, Sequence[IO[bytes]]] = {}
-        self._failure: str | None = None
+        self.failure: str | None = None
         self._workers = [_Worker(number, device, own_process=count > 0) for number in range(max(count, 1))]
         self.size = len(self._workers)
         self._listeners = [
@@ -132,8 +132,8 @@ class Pool:
 
     def submit(self, job: Job) -> Future[Any]:
         with self._lock:
-            if self._failure or job.run not in self._files:
-                job.future.set_exception(RunError(self._failure or "the run has ended"))
+            if self.failure or job.run not in self._files:
+                job.future.set_exception(RunError(self.failure or "the run has ended"))
             else:
                 self._waiting.append(job)
                 self._hand_out()
@@ -181,7 +181,7 @@ class Pool:
 
     def _settle(self, by: _Worker, answer: object, error: Exception | None) -> None:
         with self._lock:
-            if self._failure:
+            if self.failure:
                 return
             job, slot = by.jobs[0]
             if job.run not in self._files:
@@ -197,9 +197,9 @@ class Pool:
 
     def _fail(self, reason: str) -> None:
         with self._lock:
-            if self._failure:
+            if self.failure:
                 return
-            self._failure = reason
+            self.failure = reason
             waiting, self._waiting = self._waiting, deque()
             running = [job for each in self._workers for job, _ in each.jobs]
             for each in self._workers:

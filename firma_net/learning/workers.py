@@ -45,6 +45,11 @@ class Workers:
         self._sample_files: dict[int, IO[bytes]] = {}
         self._sharing = threading.Lock()
 
+    @property
+    def failed(self) -> bool:
+        """Whether a worker has died, or they were stopped."""
+        return self._pool.failure is not None
+
     def __enter__(self) -> Self:
         return self
 

@@ -89,5 +89,5 @@ async def arrange(ring: Ring) -> None:
 def _news(message: Message | None, table: NDArray[np.int32]) -> NDArray[np.int32]:
     if not message or message.kind != HISTOGRAMS:
         return table[:0]
-    rows: NDArray[np.int32] = message[HISTOGRAMS]
-    return rows[table[rows[:, 0], 0] < 0]
+    rows = message[HISTOGRAMS]
+    return np.compress(table[rows[:, 0], 0] < 0, rows, axis=0)

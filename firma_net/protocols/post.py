@@ -88,9 +88,9 @@ class Post:
     def until(self, condition: Callable[[], T | None]) -> asyncio.Future[T]:
         """The first answer other than None that `condition` gives, asked now and whenever there is news."""
         self._condition = condition
-        self._waiter = waiter = asyncio.Future()
+        self._waiter = asyncio.Future()
         self.check()
-        return waiter
+        return self._waiter
 
     def check(self) -> None:
         if self._condition is None or not self.online:

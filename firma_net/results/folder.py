@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from firma_net.errors import InputError, RunError
 from firma_net.results.logs import Logs, defuse, rearm
 from firma_net.results.records import NodeRecord, Round, Run
+from firma_net.units import read_numbers
 
 if TYPE_CHECKING:
     import pandas
@@ -47,10 +48,21 @@ class Results:
         }
 
     def to_pandas(self, table: Literal["runs", "rounds", "clients"] = "runs") -> "pandas.DataFrame":
-        """A tidy table with a row for each run, round or node, and a column for each varied key."""
+        """A tidy table with a row for each run, round or node, and a column for each varied key.
+
+        A key with units also gets a column of numbers, such as `network.uplink [bit/s]`.
+        """
         import pandas
 
-        return pandas.DataFrame(list(self._rows(table)))
+        frame = pandas.DataFrame(list(self._rows(table)))
+        for key in self._varied_keys() if len(frame) else ():
+            numbers, dimension = read_numbers(frame[key].tolist()) or ([], None)
+            if dimension:
+                frame[f"{key} [{dimension.base}]"] = numbers
+        return frame
+
+    def _varied_keys(self) -> list[str]:
+        return list(dict.fromkeys(key for run in self.runs for key in run.varied))
 
     def _rows(self, table: str) -> Iterator[dict[str, Any]]:
         if table not in ("runs", *_TABLES):
@@ -61,11 +73,12 @@ class Results:
                 rows = [{k: v for k, v in run.summary().items() if not isinstance(v, list | dict)}]
             else:
                 rows = [asdict(record) for record in getattr(run, _TABLES[table][0])]
-            yield from (key | run.varied | row for row in rows)
+            varied = {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in run.varied.items()}
+            yield from (key | varied | row for row in rows)
 
     def write(self, folder: Path) -> None:
         """Write `summary.json`, `rounds.csv` and `clients.csv` into `folder`."""
-        varied = list(dict.fromkeys(key for run in self.runs for key in run.varied))
+        varied = self._varied_keys()
         for table, (_, record) in _TABLES.items():
             columns = ["run", "label", "protocol", "seed", *varied, *(f.name for f in fields(record))]
             with (folder / f"{table}.csv").open("w", newline="", encoding="utf-8") as file:

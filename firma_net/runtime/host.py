@@ -81,9 +81,8 @@ class SimulatedHost:
             board.server_ended(round, now, participants, self._judge.score_all(weights))
 
     def rounds_skipped(self, last: int, weights: Weights | None) -> None:
-        self._recorder.board.client_passed(
-            self._node, last, weights and self._judge.score(self._node, weights)
-        )
+        score = self._judge.score(self._node, weights) if weights else None
+        self._recorder.board.client_passed(self._node, last, score)
 
     def deadline_passed(self) -> bool:
         late = self._work is not None and self._samples > 0

@@ -53,4 +53,4 @@ class Judge:
 
     def _submit(self, clients: Sequence[int], weights: Weights, *, pooled: bool = False) -> Score | None:
         accuracies = self._trainer.score(clients, weights, tuning=self._tuning, pooled=pooled)
-        return accuracies and Score(clients, accuracies)
+        return Score(clients, accuracies) if accuracies else None

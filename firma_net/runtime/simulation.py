@@ -68,7 +68,7 @@ class Simulation:
         scenario, names = federation.scenario, federation.names
         self._federation, self._options, self._recorder, self._stop = federation, options, recorder, stop
         self._clock = clock = Clock()
-        self._loop = SimulatedLoop(clock)
+        self._loop = SimulatedLoop(clock)  # type: ignore[abstract]  # it has no sockets
         network = Network(clock, scenario.network, names, scenario.seed)
         self.wiring = Wiring(clock, network, recorder, scenario.network.failure_timeout)
         first = federation.cut(options, trainer.first_weights())
@@ -144,9 +144,7 @@ class Simulation:
         waits = []
         for node in stuck[:5]:
             peers = ", ".join(names[peer] for peer in node.post.awaited()[:5])
-            waits.append(
-                f"{names[node.index]} waits in round {node.round} for {peers or 'no peer'}"
-            )
+            waits.append(f"{names[node.index]} waits in round {node.round} for {peers or 'no peer'}")
         return f"deadlock: {'; '.join(waits)}" + (f"; and {len(stuck) - 5} more" if len(stuck) > 5 else "")
 
     def _schedule_faults(self) -> None:

@@ -92,7 +92,7 @@ class Scenario(Settings):
         default_factory=TrainingSettings, description="How, for every protocol."
     )
     protocols: Annotated[tuple[ProtocolEntry, ...], BeforeValidator(_listed)] = Field(
-        ("fedavg", "fibfl++", "local"),  # type: ignore[assignment]
+        ("fedavg", "fibfl++", "local"),
         validate_default=True,
         description="Names, or {name: …} with options; by default fedavg, fibfl++ and local.",
     )

@@ -1,5 +1,6 @@
 """`simulate`, `estimate` and `load`, as Python calls them."""
 
+import json
 from pathlib import Path
 
 from firma_net.results.folder import Results
@@ -31,7 +32,14 @@ def estimate(scenario: Source, overrides: Overrides = (), *, out: str | Path | N
 
 def load(folder: str | Path) -> Results:
     """A stored run or sweep."""
-    return Results.load(folder)
+    from firma_net.studies.findings import Failure, SweepResults
+
+    results = Results.load(folder)
+    summary = json.loads(Path(folder, "summary.json").read_text(encoding="utf-8-sig"))
+    if "failures" not in summary:
+        return results
+    failures = tuple(Failure(**failure) for failure in summary["failures"])
+    return SweepResults(**vars(results), failures=failures, planned_runs=summary["planned_runs"])
 
 
 def _whole(results: Results) -> Results:

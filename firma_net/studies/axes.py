@@ -1,6 +1,5 @@
 """A varied key as an axis: numbers on a linear or logarithmic scale, or else named categories."""
 
-import contextlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 from firma_net.results.records import Run
 from firma_net.studies.statistics import identity
-from firma_net.units import DIMENSIONS, Dimension
+from firma_net.units import Dimension, read_numbers
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,6 @@ class Axis:
     def write(self, number: float) -> str:
         """Any place on a numeric axis, to three digits."""
         return self.dimension.write(number, 3) if self.dimension else f"{float(f'{number:.3g}'):g}"
-
-
-def read_numbers(values: Sequence[object]) -> tuple[list[float], Dimension | None] | None:
-    """The values in base units, if they are all plain numbers or all quantities of one kind."""
-    if any(isinstance(value, bool) or not isinstance(value, str | int | float) for value in values):
-        return None
-    with contextlib.suppress(ValueError, OverflowError):
-        numbers = [float(str(value)) for value in values]
-        return (numbers, None) if all(map(math.isfinite, numbers)) else None
-    for dimension in DIMENSIONS:
-        with contextlib.suppress(ValueError):
-            return [dimension.parse(value) for value in values], dimension
-    return None
 
 
 def axis(key: str, values: Iterable[Any]) -> Axis:

@@ -120,7 +120,7 @@ class Bench:
         try:
             return run_protocol(federation, task.options, workers, watcher=watcher, stop=self._stop)
         except RunError as error:
-            if not workers._pool._failure or self._stop.is_set():
+            if not workers.failed or self._stop.is_set():
                 raise
             with self._lock:
                 if self._workers is workers:

@@ -10,7 +10,7 @@ from typing import Any
 
 from firma_net.errors import InputError
 from firma_net.scenario.document import parse
-from firma_net.studies.axes import read_numbers
+from firma_net.units import read_numbers
 
 MAX_POINTS = 10_000
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"

@@ -103,7 +103,14 @@ class Hashes:
 
 @cache
 def _version() -> str:
-    return importlib.metadata.version("firma-net")
+    """Of the code that decides results. A version number would miss a change between two commits."""
+    package = Path(__file__).parents[1]
+    outside = {"cli", "views", "studies", "scenarios"}
+    files = sorted(
+        file for file in package.rglob("*.py") if file.relative_to(package).parts[0] not in outside
+    )
+    libraries = [importlib.metadata.version(name) for name in ("torch", "numpy")]
+    return digest(libraries, [file.read_text(encoding="utf-8") for file in files])
 
 
 def setting_of(scenario: Scenario) -> dict[str, Any]:

@@ -30,5 +30,5 @@ def colours(labels_and_protocols: Sequence[tuple[str, str]]) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for label, protocol in labels_and_protocols:
         if label not in chosen:
-            chosen[label] = unclaimed.pop(protocol, None) or next(spares)
+            chosen[label] = unclaimed.pop(protocol, "") or next(spares)
     return chosen

@@ -48,7 +48,7 @@ class Blank(np.lib.mixins.NDArrayOperatorsMixin):
             self if same and self.dtype is _FLOAT32 else self.__array_ufunc__(np.add, "__call__", self, other)
         )
 
-    __add__ = __radd__ = __iadd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic  # type: ignore[assignment]
+    __add__ = __radd__ = __iadd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.signature:

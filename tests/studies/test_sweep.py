@@ -214,3 +214,12 @@ def test_after_a_failed_write_the_same_call_goes_on(tmp_path):
     obstacle.unlink()
     results, progress = counted_sweep(SMALL, UPLINKS, training=False, out=tmp_path)
     assert (progress.stored, results.runs) == (1, firma_net.sweep(SMALL, UPLINKS, training=False).runs)
+
+
+def test_tidy_tables_have_numbers_beside_units_and_a_stored_sweep_loads_whole(tmp_path):
+    vary = UPLINKS | {"data.partition": [{"kind": "iid"}]}
+    results = firma_net.sweep(SMALL, vary, training=False, out=tmp_path)
+    table = results.to_pandas("rounds")
+    assert sorted(set(table["network.server.uplink [bit/s]"])) == [1e5, 1e6, 1e8]
+    assert set(table["data.partition"]) == {'{"kind": "iid"}'}
+    assert firma_net.load(tmp_path) == results
