@@ -18,6 +18,7 @@ from click.testing import CliRunner
 import firma_net
 from firma_net import InputError, Results
 from firma_net.cli import main
+from firma_net.results.logs import COMPUTE_COLUMNS, MESSAGE_COLUMNS
 
 LABEL = "_$\\frac{$ <script>alert(1)</script> 联邦"
 SCENARIO = {
@@ -137,6 +138,11 @@ def test_a_sweep_states_its_break_even_and_its_failures(tmp_path):
         (shutil.rmtree, "is not a folder"),
         (lambda folder: (folder / "summary.json").unlink(), "is not a run folder"),
         (lambda folder: Results(()).write(folder), "no finished run"),
+        (lambda folder: (folder / "messages.csv").write_text(MESSAGE_COLUMNS), "lacks messages"),
+        (
+            lambda folder: (folder / "compute.csv").write_text(f"{COMPUTE_COLUMNS}0,x,1,0,0,inf"),
+            "not a finite",
+        ),
         (lambda folder: (folder / "messages.csv").write_text("run\n0\n"), "messages.csv is not as"),
         (
             lambda folder: (shutil.rmtree(folder / "figures"), (folder / "figures").touch()),

@@ -111,18 +111,33 @@ def read_activities(folder: Path, runs: Mapping[int, Run]) -> Sequence[Activity]
     activities = {number: Activity(run, TRACE_ROWS // len(runs)) for number, run in runs.items()}
     logs = (("messages.csv", _MESSAGES, State.TRANSFER), ("compute.csv", _COMPUTE, State.COMPUTE))
     for name, columns, state in logs if has_logs(folder) else ():
-        for rows in _blocks(folder / name, columns):
-            for number in activities.keys() & pc.unique(rows["run"]).to_pylist():
-                activities[number].take(state, rows.filter(pc.equal(rows["run"], number)))
+        try:
+            _read_log(folder / name, columns, state, activities)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            advice = "without that file, the timeline shows outages alone"
+            raise InputError(f"{folder / name} is not as firma-net wrote it: {error}; {advice}") from None
     return list(activities.values())
+
+
+def _read_log(
+    path: Path, columns: Mapping[str, pa.DataType], state: State, activities: Mapping[int, Activity]
+) -> None:
+    unread = {number: activity.run.messages for number, activity in activities.items()}
+    for rows in _blocks(path, columns):
+        if not all(np.isfinite(times.to_numpy()).all() for times in rows.columns[:2]):
+            raise ValueError("a time is not a finite number")
+        for number in activities.keys() & pc.unique(rows["run"]).to_pylist():
+            own = rows.filter(pc.equal(rows["run"], number))
+            activities[number].take(state, own)
+            unread[number] -= len(own)
+    # A spreadsheet drops all rows past a million, and their nodes would then seem to wait.
+    if state is State.TRANSFER and max(unread.values()) > 0:
+        raise ValueError("it lacks messages that summary.json counts")
 
 
 def _blocks(path: Path, columns: Mapping[str, pa.DataType]) -> Iterator[pa.Table]:
     # No cell is empty in a log, so an empty one is an error and a site called "NA" is a site.
     convert = pyarrow.csv.ConvertOptions(column_types=columns, include_columns=list(columns), null_values=[])
     parse = pyarrow.csv.ParseOptions(newlines_in_values=True)
-    try:
-        with path.open("rb") as file, pyarrow.csv.open_csv(file, None, parse, convert) as reader:
-            yield from (pa.Table.from_batches([batch]) for batch in reader)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} is not as firma-net wrote it: {error}") from None
+    with path.open("rb") as file, pyarrow.csv.open_csv(file, None, parse, convert) as reader:
+        yield from (pa.Table.from_batches([batch]) for batch in reader)

@@ -25,7 +25,7 @@ def of_run(runs: Sequence[Run], metrics: Sequence[Metric]) -> Answer:
         figures = [(metric, metric.read(runs[0])) for metric in metrics if not metric.to_target]
         known = [f"{metric.title} {metric.write(v)}" for metric, v in figures if not isinstance(v, str)]
         sentences = [f"{plain(runs[0].label)} has no rival here: {listed(known) or 'it stopped early'}."]
-    one_seed = "This is one seed; `firma-net sweep --seeds 5` adds bands, and shows whether the gaps hold."
+    one_seed = "This is one seed; “firma-net sweep --seeds 5” adds bands, and shows whether the gaps hold."
     advice = [one_seed] * (len(runs) > 1 and ACCURACY in metrics)
     return Answer(sentences[:2], sentences[2:] + caveats(runs) + advice)
 
@@ -73,7 +73,7 @@ def _tally(points: Sequence[Point], metric: Metric) -> str:
         doubt = (
             "in one seed, which establishes no winner"
             if one_seed
-            else "but the seeds support no winner there"
+            else "but the seeds support no winner" + " there" * (len(points) > 1)
         )
         parts.append(f"{standings(ahead, 'is ahead')}, {doubt}")
     parts += [f"the best are level{at(level)}"] * bool(level) + [

@@ -150,7 +150,10 @@ def frontier(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
             fill = "none" if label in behind else looks[label].colour
             place, errors = (values[label][x], values[label][y]), (own[y].margin, own[x].margin)
             axes.errorbar(*place, *errors, **looks[label].mark, ms=6, mfc=fill, mew=1.1, elinewidth=0.8)
-        axes.margins(0.1)
+        # From zero, lest a small gap in cost look large.
+        linear = axes.get_xscale() == "linear", axes.get_yscale() == "linear" and y.is_cost
+        axes.update_datalim([(0, 0)], *linear)
+        axes.margins(0.08)
     entries = style.keys((looks[label] for label in means), lines=False)
     hollow = Line2D([], [], color=style.INK, marker="o", mfc="white", linestyle="none")
     style.add_legend(sheet, entries + [(hollow, "hollow: off the frontier")] * bool(behind))

@@ -11,9 +11,9 @@ import jinja2
 
 from firma_net.errors import InputError, RunError
 from firma_net.results.folder import Results
+from firma_net.studies.api import load
 
 PAGE, TRACE, FIGURES = "report.html", "trace.json", "figures"
-DPI = 300
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Picture:
 def write_report(folder: Path) -> Path:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder; name one that simulate, estimate, sweep or run wrote")
-    results = Results.load(folder)
+    results = load(folder)
     if not results.runs:
-        raise InputError(f"{folder} holds no finished run, so there is nothing to report")
+        raise InputError(f"{folder} holds no finished run to report; its summary.json says why")
     try:
         if (folder / FIGURES).is_file():
             raise InputError(f"{folder / FIGURES} is a file, where the report needs a folder; rename it")
@@ -56,15 +56,16 @@ def _make(results: Results, folder: Path, made: Path) -> None:
 
     outline = Outline(results, folder)
     trace, omissions = trace_of(outline.activities)
-    (made / TRACE).write_text(json.dumps(trace, separators=(",", ":")), encoding="utf-8")
+    # Perfetto shows an escape such as \u8054 as it stands.
+    (made / TRACE).write_text(json.dumps(trace, separators=(",", ":"), ensure_ascii=False), encoding="utf-8")
 
     def save(chart: style.Chart) -> Picture:
         figure, png = chart.figure, made / FIGURES / f"{chart.name}.png"
         # Left to the figure, the layout would be made for each file, with a drawing of its own.
         ConstrainedLayoutEngine().execute(figure)
         figure.set_layout_engine(None)
-        figure.savefig(png.with_suffix(".pdf"), dpi=DPI, metadata={"CreationDate": None})
-        figure.savefig(png, dpi=DPI)
+        figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
+        figure.savefig(png)
         wide = figure.get_figwidth() > style.COLUMN
         return Picture(chart.name, chart.caption, base64.b64encode(png.read_bytes()).decode(), wide)
 

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -16,7 +15,7 @@ from firma_net.results.timesheet import State
 from firma_net.studies.statistics import Point
 from firma_net.units import format_seconds
 from firma_net.views.report import style
-from firma_net.views.report.style import Chart, Look, Looks
+from firma_net.views.report.style import Chart, Looks
 
 # Greys, since hues stand for protocols. They differ in lightness alone, and so survive any printer.
 SHADES = {
@@ -31,10 +30,6 @@ DRAWN_CLIENTS = 200
 
 def state_keys(states: Sequence[State]) -> list[style.Key]:
     return [(Patch(color=SHADES[state], linewidth=0), state.name.lower()) for state in states]
-
-
-def row_name(look: Look, runs: Mapping[int, Run], width: int = 30) -> str:
-    return textwrap.fill(look.name + " (stopped early)" * any(run.stopped for run in runs.values()), width)
 
 
 def _name_rows(axes: Axes, names: Sequence[str]) -> None:
@@ -58,7 +53,7 @@ def client_accuracy(point: Point, looks: Looks) -> Iterator[Chart]:
     scores = {label: found for label, found in scores.items() if len(found)}
     if not scores:
         return
-    names = [row_name(looks[label], point.runs[label]) for label in scores]
+    names = [textwrap.fill(looks[label].name, 30) for label in scores]
     width = style.COLUMN if max(map(len, names)) <= 16 else style.PAGE
     sheet, (axes,) = style.panels(width, max(0.6 + 0.3 * len(scores), 2.3 if len(scores) > 2 else 0))
     for row, (label, ranked) in enumerate(scores.items()):
@@ -91,7 +86,7 @@ def time_split(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
     totals = np.sum(list(seconds.values()), axis=0)
     if not totals.any():
         return
-    names = [row_name(looks[label], runs) for label, runs in point.runs.items()]
+    names = [textwrap.fill(looks[label].name, 30) for label in point.runs]
     sheet, (amounts, shares) = style.panels(
         style.PAGE, 0.55 + (0.3 if "\n" in "".join(names) else 0.24) * len(names), 2, 2, sharey=True
     )
@@ -167,7 +162,6 @@ def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
     axes.set_ymargin(0.08)
     if axes.get_yscale() == "linear":
         axes.set_ylim(0, everything.max() * 1.08)
-    marked = (replace(looks[label], name=row_name(looks[label], runs, 60)) for label, runs in talking.items())
-    style.add_legend(sheet, style.keys(marked, lines=not named))
+    style.add_legend(sheet, style.keys((looks[label] for label in totals), lines=not named))
     caption = f"Each node's bytes on the wire, with headers and what was sent twice{_seed_note(point)}."
     yield Chart("node-bytes", caption, sheet)

@@ -1,14 +1,13 @@
 """What the page says and shows, and in which order."""
 
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from firma_net.results.folder import Results
 from firma_net.studies.axes import axes_of
+from firma_net.studies.findings import Failure, SweepResults
 from firma_net.studies.grid import describe
 from firma_net.studies.statistics import (
     ACCURACY,
@@ -20,7 +19,7 @@ from firma_net.studies.statistics import (
 from firma_net.units import FRACTION
 from firma_net.views.report import answer, curves, nodes
 from firma_net.views.report.activity import has_logs, read_activities
-from firma_net.views.report.style import Chart, looks_of, short
+from firma_net.views.report.style import Chart, looks_of, noting_stops, short
 from firma_net.views.report.table import table_of
 from firma_net.views.report.timeline import timeline
 from firma_net.views.report.trends import trends
@@ -34,10 +33,10 @@ Section = tuple[
 ]  # a title, a sentence, and figures that are drawn as they are taken
 
 
-def _failure(entry: dict[str, Any]) -> str:
+def _failure(failure: Failure) -> str:
     """Of a traceback, only the last line."""
-    where = f" at {describe(entry['varied'])}" if entry["varied"] else ""
-    return f"{entry['label']}{where}: " + entry["error"].strip().rpartition("\n")[2]
+    where = f" at {describe(failure.varied)}" if failure.varied else ""
+    return f"{failure.label}{where}: " + failure.error.strip().rpartition("\n")[2]
 
 
 class Outline:
@@ -101,8 +100,9 @@ class Outline:
     def warnings(self) -> list[str]:
         found = ["This was interrupted, so the results are partial."] * self._results.interrupted
         stopped = Counter(f"{run.label}: {run.stopped}" for run in self._runs if run.stopped)
-        summary = json.loads((self._folder / "summary.json").read_text(encoding="utf-8-sig"))
-        failed = Counter(map(_failure, summary.get("failures", ())))
+        failed = Counter(
+            map(_failure, self._results.failures if isinstance(self._results, SweepResults) else ())
+        )
         for reasons, what in ((stopped, "stopped early"), (failed, "failed, and left no figures")):
             lines = [
                 short(reason, 400) + f" ({n} runs)" * (n > 1) for reason, n in reasons.most_common(REASONS)
@@ -155,6 +155,7 @@ class Outline:
             if keys
             else ""
         )
+        looks = noting_stops(looks, (run for runs in focus.runs.values() for run in runs.values()))
         title = "Accuracy and its cost" if ACCURACY in self._metrics else "Time and bytes"
         yield (
             title,
@@ -174,6 +175,6 @@ class Outline:
         if not self._logged:
             lead += (
                 "This folder has no log of messages. For a full timeline and trace, report on a run of"
-                " `firma-net simulate` or `estimate`, with any varied values given as --set."
+                " “firma-net simulate” or “estimate”, with any varied values given as --set."
             )
-        yield "Timeline", lead, timeline(self.activities[:TIMELINES], looks, time, logged=self._logged)
+        yield "Timeline", lead, timeline(self.activities[:TIMELINES], self._looks, time, logged=self._logged)

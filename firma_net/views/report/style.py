@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import matplotlib.style
@@ -24,11 +24,13 @@ COLUMN, PAGE = 3.3, 6.8  # inches: one column of a paper, and both
 INK = "#222222"
 SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 _FONT = "DejaVu Sans"  # comes with matplotlib, so that figures look the same on every machine
-_MARKERS = "oPXvp*s^Ddh<>"
+_MARKERS = "oPXvd*s^pDh<>"
 _DASHES = ((), (4, 1.5), (5, 1.2, 1, 1.2), (1.2, 1.2), (8, 2))
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a label may hold $
     "pdf.fonttype": 42,
+    "figure.dpi": 300,
+    "text.hinting": "no_hinting",  # so that one layout fits both the PDF and the PNG
     "font.size": 8,
     "axes.titlesize": 8,
     "axes.titlelocation": "left",
@@ -93,7 +95,7 @@ Key = tuple[Artist, str]  # an entry of a legend
 
 def looks_of(runs: Sequence[Run]) -> Looks:
     chosen = colours([(run.label, run.protocol) for run in runs])
-    names = [short(label, 40) for label in chosen]
+    names = [short(label, 32) for label in chosen]
     if len(set(names)) < len(names):
         names = [f"{number}: {name}" for number, name in enumerate(names, start=1)]
     # Marks go with colours, so that a built-in protocol has the same ones in every report.
@@ -103,6 +105,13 @@ def looks_of(runs: Sequence[Run]) -> Looks:
         place = known.index(colour) + sum(look.colour == colour for look in looks.values())
         looks[label] = Look(name, colour, _MARKERS[place % len(_MARKERS)], _DASHES[place % len(_DASHES)])
     return looks
+
+
+def noting_stops(looks: Looks, runs: Iterable[Run]) -> Looks:
+    stopped = {run.label for run in runs if run.stopped}
+    return {
+        k: replace(look, name=look.name + " (stopped early)" * (k in stopped)) for k, look in looks.items()
+    }
 
 
 def short(text: str, most: int) -> str:
@@ -201,7 +210,7 @@ def label_axis(
     positive = numbers[numbers > 0]
     least, most = (positive.min(), positive.max()) if len(positive) else (1.0, 1.0)
     logs = most > 25 * least if logs is None else logs and most > 3 * least
-    unit, size = unit_for(units, np.sqrt(least * most) if logs else most / 1.5)
+    unit, size = unit_for(units, max(np.sqrt(least * most), most / 10) if logs else most / 1.5)
     lowest = 10 ** np.floor(np.log10(least / size)) * size
     if logs:
         assert isinstance(axis.axes, Axes)

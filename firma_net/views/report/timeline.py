@@ -1,5 +1,6 @@
 """What each node was doing, from the start of a run to its end."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from matplotlib.patches import Patch
 from firma_net.results.timesheet import State
 from firma_net.views.report import style
 from firma_net.views.report.activity import Activity, span
-from firma_net.views.report.nodes import SHADES, row_name, state_keys
+from firma_net.views.report.nodes import SHADES, state_keys
 from firma_net.views.report.style import Chart, Looks
 
 COLUMNS = 2000  # of the picture; each mixes the shades of its instants
@@ -26,12 +27,13 @@ def timeline(activities: Sequence[Activity], looks: Looks, time: str, *, logged:
     outages = [outage for activity in activities for outage in activity.run.outages]
     if not activities or not (logged or outages):
         return
+    looks = style.noting_stops(looks, (activity.run for activity in activities))
     rows = max(len(activity.shown) for activity in activities)
     across = min(-(-len(activities) * (rows + 8) // 100), 3)  # so that it fits on a page
-    sheet, grid = style.panels(style.PAGE, 0.6 + 0.085 * max(rows, 4), len(activities), across)
+    sheet, grid = style.panels(style.PAGE, 0.6 + 0.085 * max(rows, 6), len(activities), across)
     for axes, activity in zip(grid, activities, strict=True):
         _draw(axes, activity, time)
-        axes.set_title(row_name(looks[activity.run.label], {0: activity.run}, 80 // across))
+        axes.set_title(textwrap.fill(looks[activity.run.label].name, 80 // across))
     for place, axes in enumerate(grid):
         axes.set_ylabel("" if place % across else "Node")
     sheet.align_ylabels()
