@@ -10,7 +10,7 @@ import click
 def report(folder: Path) -> None:
     """Turn a run's or sweep's folder into a page, figures and a trace.
 
-    Writes DIR/report.html, which opens offline; DIR/figures/, as PDF and PNG; and DIR/trace.json, for Perfetto.
+    Writes into DIR: report.html, which opens offline; figures/, as PDF and PNG; and trace.json, for Perfetto.
     """
     from firma_net.views import report as reporting
     from firma_net.views.text import plain

@@ -48,7 +48,10 @@ def of_sweep(points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Me
         sentences.append(_tally(points, metric))
         if len(keys) == 1:
             sentences += _break_evens(points, keys[0], metric)
-    return Answer(sentences[:2], sentences[2:])
+    senders = {label for point in points for label in point.contenders(SECONDS)}
+    silent = listed([plain(label) for label in labels_of(points) if label not in senders])
+    aside = [f"On time and bytes, the comparison leaves aside {silent}, with nothing to send."] * bool(silent)
+    return Answer(sentences[:2], aside + sentences[2:])
 
 
 def _tally(points: Sequence[Point], metric: Metric) -> str:
