@@ -75,7 +75,7 @@ class Gossip:
             self._waiting = False
             return [None] * len(self._sides)
         heard: Heard = []
-        complete = True
+        complete, too_late = True, False
         for side, places in enumerate(self._sides):
             value = None
             for place in places:
@@ -92,11 +92,16 @@ class Gossip:
                     break
                 if value:  # what a peer delivered before it went still counts
                     break
+                if peer.departed and (post.was_away or self.node.round == self.node.total_rounds):
+                    too_late = True  # those behind it are finishing too: do not call on them one by one
+                    break
             heard.append(value)
         for peer in post.peers.values():
             if peer.told < peer.request <= stamp:
                 self._tell(peer, None)
         if complete or self.node.overdue:
+            if too_late and post.was_away and not any(heard):
+                self.node.catch_up(self.node.total_rounds + 1, None)
             self._waiting = False
             return heard
         return None

@@ -144,3 +144,12 @@ def test_memory_is_flat_over_500_rounds_of_churn(protocol):
         return used
 
     assert (peak(500) - peak(100)) / 400 < 1500  # a round's row in the results, and its outages
+
+
+def test_a_client_that_returns_as_others_finish_does_not_call_on_each_of_them():
+    """Client 20 keeps the run open. Client 2 finds its neighbours finished, with nothing to mix."""
+    slow = {"nodes": {20: "100 MFLOP/s"}}
+    away = [{"node": 2, "at": "0.1 s", "duration": "10 s"}]
+    toy = Toy("fibfl", clients=40, rounds=1, data=EVEN, compute=slow, dropouts=away).run()
+    assert {target for _, source, target, *_ in toy.frames if source == 2} <= {1, 3}
+    assert toy.record.history[0].participants == 39
