@@ -43,6 +43,10 @@ class NodeRecord:
     accuracy: float | None = None
     pooled_accuracy: float | None = None
 
+    @property
+    def moved_bytes(self) -> int:
+        return self.sent_bytes + self.received_bytes
+
 
 @dataclass(frozen=True)
 class Outage:
@@ -88,6 +92,10 @@ class Run:
         return self.nodes[:-1] if self.nodes[-1].node == "server" else self.nodes
 
     @property
+    def busiest_node(self) -> NodeRecord:
+        return max(self.nodes, key=lambda node: node.moved_bytes)
+
+    @property
     def target_round(self) -> Round | None:
         """The first round whose accuracy reached the target."""
         # A mean of fractions that is the target on paper can fall short of it in the last bit.
@@ -98,7 +106,6 @@ class Run:
         """This run's entry in `summary.json`."""
         last = self.history[-1] if self.history else None
         target = self.target_round
-        busiest = max(self.nodes, key=lambda node: node.sent_bytes + node.received_bytes)
         pooled = [client.pooled_accuracy for client in self.clients if client.pooled_accuracy is not None]
         return {
             "label": self.label,
@@ -118,8 +125,8 @@ class Run:
             "messages": self.messages,
             "message_bytes": self.message_bytes,
             "wire_bytes": self.wire_bytes,
-            "busiest_node": busiest.node if self.wire_bytes else None,
-            "busiest_node_bytes": busiest.sent_bytes + busiest.received_bytes,
+            "busiest_node": self.busiest_node.node if self.wire_bytes else None,
+            "busiest_node_bytes": self.busiest_node.moved_bytes,
             "server_uplink": self.server_uplink,
             "server_downlink": self.server_downlink,
             "target_accuracy": self.target_accuracy,

@@ -194,7 +194,7 @@ def _server(point: Point) -> str:
 
 
 def _busiest(runs: Mapping[int, Run]) -> str:
-    most = [max(node.sent_bytes + node.received_bytes for node in run.nodes) for run in runs.values()]
+    most = [run.busiest_node.moved_bytes for run in runs.values()]
     return format_bytes(sum(most) / len(most))
 
 

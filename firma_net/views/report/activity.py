@@ -30,7 +30,7 @@ _MESSAGES = {
 
 def notable_nodes(run: Run, most: int) -> list[str]:
     """All nodes or, of too many, the server, the busiest, those offline for longest, and then the first."""
-    by_bytes = max(run.nodes, key=lambda node: node.sent_bytes + node.received_bytes)
+    by_bytes = run.busiest_node
     by_absence = sorted((n for n in run.nodes if n.offline_seconds), key=lambda node: -node.offline_seconds)
     ranked = [*run.nodes[len(run.clients) :], by_bytes, *by_absence[: most // 2], *run.nodes]
     chosen = set(list(dict.fromkeys(node.node for node in ranked))[:most])

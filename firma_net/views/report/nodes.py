@@ -117,9 +117,7 @@ def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
     talking = {label: runs for label, runs in point.runs.items() if any(r.wire_bytes for r in runs.values())}
     if not talking:
         return
-    totals = {
-        label: _per_node(runs, lambda n: n.sent_bytes + n.received_bytes) for label, runs in talking.items()
-    }
+    totals = {label: _per_node(runs, lambda n: n.moved_bytes) for label, runs in talking.items()}
     firsts = {label: next(iter(runs.values())) for label, runs in talking.items()}
     clients = [client.node for client in next(iter(firsts.values())).clients]
     named = len(clients) <= NAMED_NODES

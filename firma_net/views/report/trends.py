@@ -26,7 +26,7 @@ class Quantity:
 
 
 def busiest_bytes(run: Run) -> float | str:
-    return STOPPED_EARLY if run.stopped else max(node.sent_bytes + node.received_bytes for node in run.nodes)
+    return STOPPED_EARLY if run.stopped else run.busiest_node.moved_bytes
 
 
 def trends(
