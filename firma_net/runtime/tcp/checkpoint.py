@@ -82,7 +82,9 @@ class Checkpoint:
         """Whole or not at all, a power cut included. It may be called on another thread."""
         figures = {k: v for k, v in vars(progress).items() if k not in ("weights", "trainer")}
         text = json.dumps(figures | {"terms": self._terms}).encode()
-        weights = vars(progress.weights) if progress.weights else {}
+        weights = {
+            name: getattr(progress.weights, name) for name in ("shared", "private") if progress.weights
+        }
         unfinished = self.folder / "state.unfinished"
         with open_private(unfinished, "wb") as file:
             np.savez(file, **{"figures": np.frombuffer(text, np.uint8), **weights, **progress.trainer})

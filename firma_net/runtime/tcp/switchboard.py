@@ -21,6 +21,7 @@ from firma_net.errors import InputError
 from firma_net.runtime.tcp.keys import Credentials
 from firma_net.runtime.tcp.line import Line, Tag
 from firma_net.runtime.tcp.peers import Address
+from firma_net.settings import SERVER
 from firma_net.wire.frame import FrameError
 
 WIRE_VERSION = 1
@@ -179,20 +180,23 @@ class Switchboard:
         """Wait for `peers` to reach this run. Returns its clock, or None if none of them ever answered.
 
         One that was never heard from gets `wait` seconds, and another `silence`. Once a peer has
-        begun, nobody is waited for.
+        begun, nobody is waited for. A star's client waits for that, since only its server sees who is there.
         """
         began = time.monotonic()
 
         async def keep_calling(peer: int) -> None:
             for pause in pauses():
                 await self.call(peer)
-                await asyncio.sleep(pause)
+                if not awaited(peer):
+                    return
+                await asyncio.sleep(CONNECT_SECONDS / 4 if peer in self._seen else pause)
 
         def awaited(peer: int) -> bool:
             if peer not in self._seen:
                 return time.monotonic() < began + wait
             hello, when = self._seen[peer]
-            return hello.run < self.run and time.monotonic() < max(began, when) + silence + CONNECT_SECONDS
+            coming = hello.run < self.run or (hello.run == self.run and self.names[peer] == SERVER)
+            return coming and time.monotonic() < max(began, when) + silence + CONNECT_SECONDS
 
         calls = [asyncio.create_task(keep_calling(peer)) for peer in peers]
         try:

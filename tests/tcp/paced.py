@@ -1,0 +1,58 @@
+"""Protocols whose rounds take a tenth of a second at least, on any clock."""
+
+import asyncio
+from pathlib import Path
+
+from firma_net import Graph, Ring, Star, TwoPhaseOptions, blend
+
+
+class RingOptions(TwoPhaseOptions):
+    topology = "ring"
+
+    hold: str = ""  # a file: from round 4 on, a node pauses for as long as it exists
+
+
+class StarOptions(RingOptions):
+    topology = "star"
+
+
+async def _pace(node, options):
+    await asyncio.sleep(0.1)
+    while options.hold and node.round > 3 and Path(options.hold).exists():  # noqa: ASYNC240
+        Path(f"{options.hold}-{node.index}").touch()  # noqa: ASYNC240
+        await asyncio.sleep(0.02)
+
+
+async def ring(node, options: RingOptions):
+    neighbours = Ring(node)
+    async for _ in node.rounds():
+        await _pace(node, options)
+        await node.train(options.training)
+        node.shared = blend(node.shared, *await neighbours.exchange(node.shared), 0.5)
+
+
+async def star(node, options: StarOptions):
+    hub = Star(node)
+    if node.is_server:
+        async for _ in node.rounds():
+            await _pace(node, options)
+            replies = await hub.collect(node.shared)
+            node.shared = node.shared + sum(reply["update"] / len(replies) for reply in replies)
+    else:
+        async for model in hub.models():
+            node.shared = model
+            await node.train(options.training)
+            await hub.reply(node.shared - model)
+
+
+async def everyone(node, options: TwoPhaseOptions):
+    graph = Graph(node, range(node.clients))
+    async for _ in node.rounds():
+        await node.train(options.training)
+        heard = await graph.exchange(node.shared, note=b"an extra")
+        node.shared = sum((message["weights"] for message in heard.values()), node.shared) / (len(heard) + 1)
+
+
+async def broken(node, options: RingOptions):
+    async for _ in node.rounds():
+        raise ZeroDivisionError("the protocol's own mistake")
