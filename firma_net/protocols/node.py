@@ -130,7 +130,8 @@ class Node:
 
     def catch_up(self, round: int, shared: Vector | None) -> None:
         """Leave this round unfinished, and go on with `round` from a peer's weights."""
-        self.catching_up, self.next_round, self._taken = True, round, shared
+        # A node that resumes from a checkpoint may have finished that round already.
+        self.catching_up, self.next_round, self._taken = True, max(round, self.next_round), shared
 
     def _skip_missed_rounds(self) -> int:
         if self.catching_up:
