@@ -48,12 +48,13 @@ class Window:
     def open(self, now: float, idle: float, segments: int, rate: float) -> float:
         """Sample the transfer's losses, and return the share of `rate` that it can use after slow start."""
         round_trip = self.round_trip
-        if idle > round_trip + MIN_TIMEOUT and self._size > FIRST_WINDOW:
-            self._size = self._room = FIRST_WINDOW
         if now >= self._round_ends:
             used = self._size - self._room
             if 2 * used > self._size and self._size < self._threshold:
                 self._size = min(2 * used, self._threshold)
+            if idle > (timeout := round_trip + MIN_TIMEOUT) and self._size > FIRST_WINDOW:
+                # Halved for each timeout of idleness, as in RFC 2861 and Linux.
+                self._size = max(self._size * 0.5 ** (idle // timeout), FIRST_WINDOW)
             self._room, self._round_ends = self._size, now + round_trip
         self._wait = self._round_ends - now
         self._opening: float = segments  # those sent in slow start

@@ -83,15 +83,15 @@ def test_late_resends_do_not_hold_up_the_next_transfer():
     assert time_of([SIZE // 25] * 25, **slow) == approx(time_of([SIZE], **slow), rel=0.01)
 
 
-@pytest.mark.parametrize(("idle", "is_fresh"), [(0.15, False), (1, True)])
-def test_the_window_starts_again_after_an_idle_spell(idle, is_fresh):
+@pytest.mark.parametrize(("idle", "least", "most"), [(0.15, 0, 0.5), (2, 0.5, 0.9), (5, 0.999, 1.001)])
+def test_the_window_shrinks_back_over_an_idle_spell(idle, least, most):
     bench = Bench(latency="100 ms", uplink="100 Mbit/s")
     bench.send(SIZE)
     [first] = bench.finish()
     bench.clock.run(first + idle)
     bench.send(SIZE)
     second = bench.finish()[1] - first - idle
-    assert second == approx(first) if is_fresh else second < first / 2
+    assert least < second / first < most
 
 
 def test_jitter_never_reorders_a_stream():
