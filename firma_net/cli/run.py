@@ -7,23 +7,14 @@ from typing import Any
 
 import click
 
-from firma_net.cli.plumbing import (
-    INTERRUPTED,
-    console_for,
-    default_folder,
-    print_json,
-    read_draft,
-    run_flags,
-    scenario_flags,
-    stdout_kept_clear,
-)
+from firma_net.cli import plumbing
 from firma_net.errors import InputError
 
 PEERS_FILE = "peers.yaml"
 
 
 @click.command()
-@run_flags
+@plumbing.run_flags
 @click.option("--node", metavar="NAME", help="Run this node alone: a client's number or name, or server.")
 @click.option("--peers", type=click.Path(path_type=Path), metavar="FILE", help="With --node: all addresses.")
 def run(
@@ -33,8 +24,8 @@ def run(
     """Run a scenario over real TCP: one process a node, or this host's node alone."""
     if (node is None) != (peers is None):
         raise InputError("--node and --peers go together; `firma-net keys` writes a peers file")
-    with stdout_kept_clear(as_json):
-        draft = read_draft(file, assignments)
+    with plumbing.stdout_kept_clear(as_json):
+        draft = plumbing.read_draft(file, assignments)
         scenario = draft.check()
 
         from firma_net.runtime.tcp.keys import file_name
@@ -48,24 +39,24 @@ def run(
             click.echo(plain(text), err=True)
 
         if node is None or peers is None:
-            work = partial(live.run_here, scenario, out=out or default_folder(draft.name))
+            work = partial(live.run_here, scenario, out=out or plumbing.default_folder(draft.name))
             whose = "Times and bytes are those of real processes on this machine's loopback"
         else:
             name = f"{draft.name}-{file_name(node)}"
             # The default folder's name holds the time, and the same command must find the checkpoint again.
             fixed = (out or Path("runs", name)).absolute()
-            folders = {"out": out or default_folder(name), "state": Path(f"{fixed}.checkpoint")}
+            folders = {"out": out or plumbing.default_folder(name), "state": Path(f"{fixed}.checkpoint")}
             work = partial(live.run_site, scenario, node, Peers.read(peers), **folders)  # type: ignore[arg-type]
             whose = f"These are node {plain(node)}'s own accuracy and time, and the bytes that it sent"
-        console = console_for(as_json)
+        console = plumbing.console_for(as_json)
         with watch(console, f"firma-net run {file.name}", scenario, training=True) as watcher:
             results = work(watcher=watcher, say=say, **machine)
         print_comparison(console, results)
         console.print(f"{whose}. Link figures are the real network's, not the scenario's.")
     if as_json:
-        print_json(results.summary())
+        plumbing.print_json(results.summary())
     if results.interrupted:
-        sys.exit(INTERRUPTED)
+        sys.exit(plumbing.INTERRUPTED)
 
 
 for flag in run.params:
@@ -74,12 +65,12 @@ for flag in run.params:
 
 
 @click.command()
-@scenario_flags
+@plumbing.scenario_flags
 @click.option("--out", type=click.Path(path_type=Path), default="keys", show_default=True, metavar="DIR")
 @click.option("--sites", metavar="A,B,…", help="The clients' names, where each holds only its own data.")
 def keys(file: Path, assignments: tuple[str, ...], out: Path, sites: str | None) -> None:
     """Make a federation's keys, and a peers file to fill in."""
-    scenario = read_draft(file, assignments).check()
+    scenario = plumbing.read_draft(file, assignments).check()
 
     from firma_net.results.folder import check_vacant
     from firma_net.runtime.tcp.keys import AUTHORITY, file_name, make_keys

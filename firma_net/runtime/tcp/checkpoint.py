@@ -7,6 +7,7 @@ round, and says how much of the journal was written by then.
 import json
 import os
 import shutil
+import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -62,6 +63,10 @@ class Checkpoint:
             raise InputError(
                 f"the checkpoint {self.folder} cannot be resumed: {error}. Remove it, or give another --out"
             ) from None
+
+    def age(self) -> float:
+        """The seconds since the state was last saved."""
+        return time.time() - (self.folder / _STATE).stat().st_mtime
 
     def model(self, run: int) -> Path:
         return self.folder / f"model-{run}.pt"

@@ -117,9 +117,11 @@ class _Turn:
             raise RunError(
                 f"no peer answered in {format_seconds(solo.wait)}; see the peers file and its `wait`"
             )
-        clock = max(clock or 0.0, self._diary.recorder.now)
+        clock = clock or 0.0
         if self._saved.weights:
-            self._enter(self._diary.recorder.now, "died")
+            died = self._diary.recorder.now
+            clock = max(clock or died + solo.checkpoint.age(), died)
+            self._enter(died, "died")
             self._enter(clock, "offline", False)
             for peer in sorted(self._diary.offline):
                 self._enter(clock, "lost", peer, False)
