@@ -20,6 +20,7 @@ from firma_net.results.records import WARM_UP
 from firma_net.settings import Caseless, Count, word_for_none
 from firma_net.units import FRACTION, Fraction
 
+SEATINGS = 3  # each more mixes faster, and costs two more connections with their codec state
 _NAMED_SHARES = {"fibonacci": FIBONACCI, "uniform": UNIFORM}
 
 
@@ -55,9 +56,9 @@ Gate = Annotated[
     Field(description="τ: weigh neighbours by training accuracy, counted as 0 below this; or off."),
 ]
 Order = Annotated[
-    Literal["identity", "2-opt"],
+    Literal["identity", "2-opt", "rotating"],
     Caseless,
-    Field(description="2-opt puts clients with unlike data side by side."),
+    Field(description="identity; 2-opt, which pairs unlike data; or rotating, through three seeded orders."),
 ]
 Passes = Annotated[
     Annotated[Count, Field(ge=1)] | None,
@@ -81,6 +82,10 @@ class FibflOptions(TwoPhaseOptions):
     order: Order = "identity"
     passes: Passes = 1
     warm_up: WarmUp = 0
+
+    @property
+    def seatings(self) -> int:
+        return SEATINGS if self.order == "rotating" else 1
 
     def pass_count(self, clients: int) -> int:
         return self.passes or math.ceil(clients / 2)
@@ -118,7 +123,7 @@ class FibflPlusPlusOptions(FibflPlusOptions):
 
 
 async def fibfl(node: Node, options: FibflOptions) -> None:
-    ring = Ring(node)
+    ring = Ring(node, options.seatings)
     if options.order == "2-opt":
         await arrange(ring)
     passes, warm_up = options.pass_count(node.clients), options.warm_up_rounds(node.total_rounds)

@@ -4,8 +4,8 @@
   gone, and waits for all of them. It chooses again whenever there is news.
 - Whoever asks is answered, once the node has reached their step, with its latest offer, even while it trains.
 - A peer's value for a later step will do. Waits then point only at nodes that are behind, and form no cycle.
-- Only a node that was itself away catches up: it joins a later round that it hears of, with the sender's
-  weights. Any other blends what it gets and trains every round.
+- Only a node that was itself away catches up: it joins the later round of a peer that it waits for, with that
+  peer's weights. Any other blends what it gets and trains every round.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -71,9 +71,6 @@ class Gossip:
 
     def _collect(self) -> Heard | None:
         post, stamp = self._post, self._stamp
-        if post.was_away and self._catch_up():
-            self._waiting = False
-            return [None] * len(self._sides)
         heard: Heard = []
         complete, too_late = True, False
         for side, places in enumerate(self._sides):
@@ -84,6 +81,8 @@ class Gossip:
                     if (message.round, message.step) >= stamp:
                         value = message
                         break
+                if post.was_away and value and value.round > self.node.round:
+                    return self._catch_up(peer)
                 if not peer.gone:
                     if peer.asked != stamp:
                         peer.asked = stamp
@@ -120,21 +119,13 @@ class Gossip:
             offer = Message(kind, *self._stamp, fields, side is not None, self._standing)
         self._post.send(peer, offer)
 
-    def _catch_up(self) -> bool:
-        """Join a later round if a peer has gone on without this node, as one in lock-step cannot."""
-        node, peers = self.node, self._post.peers
-        ahead = [peer.inbox[-1] for peer in peers.values() if self._has_left_us(peer.inbox)]
-        newest = max(ahead, key=lambda message: (message.round, message.step), default=None)
-        nearest = [peers.get(self.order[places[0]]) for places in self._sides if places]
-        all_over = node.round < node.total_rounds and any(peer and peer.departed for peer in nearest)
-        if newest or all_over:
-            round = newest.round if newest and not all_over else node.total_rounds + 1
-            node.catch_up(round, newest[WEIGHTS] if newest and newest.kind == WEIGHTS else None)
-        return node.catching_up
-
-    def _has_left_us(self, inbox: list[Message]) -> bool:
-        rounds = [message.round for message in inbox if (message.round, message.step) >= self._stamp]
-        return bool(rounds) and (rounds[0] > self.node.round or rounds[-1] > self.node.round + 1)
+    def _catch_up(self, peer: Peer) -> Heard:
+        """Follow a peer that has gone on to a later round without this node, as one in lock-step cannot."""
+        node, newest = self.node, peer.inbox[-1]
+        round = node.total_rounds + 1 if peer.departed else newest.round
+        node.catch_up(round, newest[WEIGHTS] if newest.kind == WEIGHTS else None)
+        self._waiting = False
+        return [None] * len(self._sides)
 
 
 class Graph(Gossip):

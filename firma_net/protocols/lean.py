@@ -1,6 +1,9 @@
-"""fibfl-lean, which is firma-net's own and not the paper's: one pass a round, in 4-bit differences."""
+"""fibfl-lean, which is firma-net's own and not the paper's: one pass a round, in 4-bit differences.
 
-from firma_net.protocols.fibfl import FibflOptions
+What FIBFL++ gains by many passes, it gains by sitting next to other clients each round, which costs no bytes.
+"""
+
+from firma_net.protocols.fibfl import FibflOptions, Order
 from firma_net.protocols.options import Coding, LearningRate, Retention
 from firma_net.wire.codecs import CodecSettings
 
@@ -8,4 +11,5 @@ from firma_net.wire.codecs import CodecSettings
 class LeanOptions(FibflOptions):
     codec: Coding = CodecSettings(kind="int4")
     learning_rate: LearningRate = 0.001
-    retention: Retention = 1 / 3
+    retention: Retention = 0.25
+    order: Order = "rotating"

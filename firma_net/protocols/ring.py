@@ -1,5 +1,6 @@
 """The ring: a neighbour on each side, closing around whoever is absent."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from firma_net.learning.trainer import Vector
 from firma_net.protocols.gossip import Gossip
 from firma_net.protocols.node import Node
+from firma_net.streams import stream
 from firma_net.wire.message import Message
 
 # The right comes first, so that a peer who is both neighbours is told what a right neighbour needs.
@@ -14,11 +16,22 @@ RIGHT, LEFT = 0, 1
 _PLACE = np.dtype(">u4")  # big-endian, so that orders compare as their bytes do
 
 
-class Ring(Gossip):
-    """Starts in the clients' own order. Left is the previous client in the order."""
+@functools.lru_cache(maxsize=16)
+def seating(seed: int, clients: int, number: int) -> tuple[list[int], list[int]]:
+    """An order that every node works out for itself, and each client's place in it."""
+    order = stream(seed, "seating", number).permutation(clients) if number else np.arange(clients)
+    return order.tolist(), order.argsort().tolist()
 
-    def __init__(self, node: Node) -> None:
+
+class Ring(Gossip):
+    """Starts in the clients' own order. Left is the previous client in the order.
+
+    With several `seatings`, the rounds take turns through that order and seeded shuffles of it.
+    """
+
+    def __init__(self, node: Node, seatings: int = 1) -> None:
         super().__init__(node, range(node.clients), ())
+        self._seatings = seatings
         self._take_place(node.index)
 
     async def exchange(self, weights: Vector, **extra: Any) -> tuple[Message | None, Message | None]:
@@ -37,6 +50,10 @@ class Ring(Gossip):
         self._adopt(np.array([unknown, *order], _PLACE).tobytes())
 
     def _begin_round(self) -> None:
+        node = self.node
+        if self._seatings > 1 and node.round:
+            order, places = seating(node.terms.seed, node.clients, (node.round - 1) % self._seatings)
+            self._sit(order, places[node.index])
         for peer in self._post.peers.values():
             proposal = peer.channel.standing
             if proposal and (proposal < self._standing or not self._standing):
@@ -47,9 +64,13 @@ class Ring(Gossip):
             return
         order = np.frombuffer(proposal, _PLACE)[1:].tolist()
         if sorted(order) == list(range(self.node.clients)):
-            self.order, self._standing = order, proposal
-            self._take_place(order.index(self.node.index))
-            self.node.host.order_adopted(order)
+            self._standing = proposal
+            self._sit(order, order.index(self.node.index))
+
+    def _sit(self, order: list[int], place: int) -> None:
+        self.order = order
+        self._take_place(place)
+        self.node.host.order_adopted(order)
 
     def _take_place(self, place: int) -> None:
         count = self.node.clients  # places below zero count from the end, which closes the ring

@@ -145,8 +145,8 @@ def _traffic(federation: Federation, options: Options) -> tuple[list[Traffic], i
     if isinstance(options, FibflOptions):
         warm_up, rounds = min(options.warm_up_rounds(rounds), 1), rounds - options.warm_up_rounds(rounds)
         options = options.model_copy(update={"warm_up": warm_up})
-    # The second round is the ordinary one: the first also carries what a connection says only once.
-    rounds = min(warm_up + rounds, 2)
+    # An ordinary round has no new connection, whose first message also carries what is said only once.
+    rounds = min(warm_up + rounds, 1 + (options.seatings if isinstance(options, FibflOptions) else 1))
     if options.planned_messages(clients, rounds) <= MOST_MESSAGES or options.name not in BUILT_IN:
         return _measure(federation, options, clients, rounds), None
     measured = _measure(federation, options, FEWER_CLIENTS, rounds)

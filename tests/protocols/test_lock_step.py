@@ -1,11 +1,14 @@
 """With no faults, or only those that change nothing, the actors give what matrix arithmetic gives."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
-from harness import Toy
-from matrix_version import lock_step
+from harness import EXTRACTOR, Toy, toy_step
+from matrix_version import lock_step, mixing_matrix
+
+from firma_net.protocols.ring import seating
 
 PROTOCOLS = ["local", "fedavg", "fedavg-ft", "fedrep", "rdfl", "fibfl", "fibfl+", "fibfl++"]
 RINGS = ["rdfl", "fibfl", "fibfl+", "fibfl++"]
@@ -87,3 +90,27 @@ def test_each_ingredient_of_fibfl_plus_plus_is_an_option():
     whole = Toy("fibfl++", clients=7).run().weights()
     for key, value in (stripped | {"weights": "uniform"}).items():
         assert not np.allclose(Toy({"name": "fibfl++", key: value}, clients=7).run().weights(), whole), key
+
+
+@pytest.mark.parametrize("dead", [[], [1], [0, 4, 5]])
+def test_a_rotating_ring_is_lock_step_on_each_rounds_order(dead):
+    dropouts = [{"node": client, "at": "0 s"} for client in dead]
+    protocol = {"name": "fibfl-lean", "codec": "float32"}
+    toy = Toy(protocol, clients=9, rounds=8, network=ROUGH, dropouts=dropouts).run()
+    alive = [client for client in range(9) if client not in dead]
+    models = np.tile(toy.trainer.first_weights(), (len(alive), 1))
+    orders = [[alive.index(c) for c in seating(0, 9, number)[0] if c in alive] for number in range(3)]
+    for round in range(1, 9):
+        models = np.array(
+            [toy_step(client, round, model) for client, model in zip(alive, models, strict=True)]
+        )
+        models = mixing_matrix(orders[(round - 1) % 3], toy.options.retention) @ models
+    assert len(set(map(tuple, orders))) == 3
+    np.testing.assert_allclose(toy.weights(alive), models[:, :EXTRACTOR], atol=1e-5)
+
+
+def test_a_client_that_has_rejoined_a_rotating_ring_misses_no_more_rounds():
+    away = [{"node": 2, "at": "4 s", "duration": "20 s"}]
+    toy = Toy("fibfl-lean", clients=12, rounds=30, network=ROUGH, dropouts=away).run()
+    rounds = toy.trainer.rounds_of(2)
+    assert rounds[-1] == 30 and sum(later > earlier + 1 for earlier, later in pairwise(rounds)) == 1
