@@ -244,7 +244,7 @@ def main():
     if os.geteuid() or not all(map(shutil.which, TOOLS)):
         return f"this benchmark needs root, and {', '.join(TOOLS)}"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print(f"Linux {os.uname().release}, {CONGESTION_CONTROL}\n")
+    print(f"Linux {os.uname().release}, {CONGESTION_CONTROL}; `run` is the error of the run's wire_bytes\n")
     print(
         "| Mbit/s | latency | loss | protocol | real s | model s | error | real MB | model MB | error | run |"
     )

@@ -47,7 +47,7 @@ def run(
             fixed = (out or Path("runs", name)).absolute()
             folders = {"out": out or plumbing.default_folder(name), "state": Path(f"{fixed}.checkpoint")}
             work = partial(live.run_site, scenario, node, Peers.read(peers), **folders)  # type: ignore[arg-type]
-            whose = f"These are node {plain(node)}'s own accuracy and time, and the bytes that it sent"
+            whose = f"These figures are those of node {plain(node)} alone, and bytes are those that it sent"
         console = plumbing.console_for(as_json)
         with watch(console, f"firma-net run {file.name}", scenario, training=True) as watcher:
             results = work(watcher=watcher, say=say, **machine)

@@ -82,12 +82,12 @@ class Sockets:
                 JudgingLedger(recorder, judge, first),
                 {n: self.switchboard(n) for n in self.present},
             )
-            epoch = time.monotonic()
 
             def report(node, *event):
                 ledger.enter(node, time.monotonic() - epoch, *event)
 
             self.parts = [NodePart(federation, 0, trainer, boards[n], partial(report, n)) for n in boards]
+            epoch = time.monotonic()
             for node in self.addresses.keys() - boards.keys():
                 report(node, "died")
             serving = [asyncio.create_task(boards[node].serve(self.listeners[node])) for node in boards]

@@ -87,7 +87,7 @@ def test_the_ring_closes_around_a_node_that_is_dead_from_the_start(play):
 
 @pytest.mark.parametrize("function", ["ring", "star"])
 def test_a_client_that_was_away_for_long_rejoins(play, function):
-    run = play(**faulty(function, 20), dropouts=[{"node": 1, "at": "0.25 s", "duration": "1.5 s"}])
+    run = play(**faulty(function, 20), dropouts=[{"node": 1, "at": "0.25 s", "duration": "1.1 s"}])
     assert run.stopped is None
     assert [(outage.what, outage.end is not None) for outage in run.outages] == [("1", True)]
     assert run.history[-1].participants == 4
@@ -109,3 +109,11 @@ def test_a_ring_with_a_codec_finishes_under_churn(play):
 def test_a_protocols_mistake_ends_the_run_and_says_where(play):
     with pytest.raises(RunError, match=r"(?s)failed at node \d in round 1.*own mistake"):
         play(protocols=paced("broken"))
+
+
+def test_a_ring_with_a_deadline_does_not_wait_for_the_silent(play):
+    scenario = faulty("ring", 3, "100 s") | {"protocols": {"name": paced("ring"), "deadline": "0.3 s"}}
+    run = play(**scenario, dropouts=[{"node": 2, "at": 0, "duration": "2 s"}])
+    assert run.stopped is None
+    assert run.clients[0].waiting_seconds > 0
+    assert run.history[0].participants <= 3

@@ -119,6 +119,7 @@ def test_a_site_that_is_killed_rejoins_with_its_head_and_optimiser(start, tmp_pa
 
     sites, state = [site(node) for node in "012"], tmp_path / "runs" / "s-node-1.checkpoint" / "state.npz"
     wait_for(lambda: state.exists() and saved_round() == 3, sites[1])
+    wait_for(lambda: all(Path(f"{hold}-{node}").exists() for node in "02"), sites[0])
     sites[1].kill()
     sites[1].wait()
     assert stat.S_IMODE(state.stat().st_mode) == 0o600

@@ -50,8 +50,8 @@ class Checkpoint:
 
     def _load(self) -> Progress:
         try:
-            with np.load(self.folder / _STATE, allow_pickle=False) as file:
-                arrays = dict(file)
+            with (self.folder / _STATE).open("rb") as file:
+                arrays = dict(np.load(file, allow_pickle=False))
             figures = json.loads(arrays.pop("figures").tobytes())
             if figures.pop("terms") != self._terms:
                 raise ValueError("it is another scenario's, or another node's")
