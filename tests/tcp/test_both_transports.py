@@ -113,7 +113,6 @@ def test_a_protocols_mistake_ends_the_run_and_says_where(play):
 
 def test_a_ring_with_a_deadline_does_not_wait_for_the_silent(play):
     scenario = faulty("ring", 3, "100 s") | {"protocols": {"name": paced("ring"), "deadline": "0.3 s"}}
-    run = play(**scenario, dropouts=[{"node": 2, "at": 0, "duration": "2 s"}])
+    run = play(**scenario, cuts=[{"between": [0, 1], "at": 0, "duration": "3 s"}])
     assert run.stopped is None
-    assert run.clients[0].waiting_seconds > 0
-    assert run.history[0].participants <= 3
+    assert run.history[0].messages < 4 * 2  # by the end of the cut, newer ones had taken their place
