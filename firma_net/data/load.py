@@ -62,6 +62,12 @@ def fingerprint(settings: DataSettings) -> str:
     return digest.hexdigest()
 
 
+def forget_samples() -> None:
+    """Drop the data that are kept for the next call."""
+    for cache in (_read_images, _read_labels, _table, _digits):
+        cache.cache_clear()
+
+
 def _hash_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:

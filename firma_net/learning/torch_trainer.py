@@ -31,9 +31,13 @@ class TorchTrainer:
         return self._first_weights.copy()
 
     def train(self, client: int, weights: Weights, training: Training, round: int) -> Future[Trained]:
+        # Made on the caller's thread, whose later frames can then reuse the memory without faulting it in.
+        shared = np.empty(len(weights.shared), np.float32)
+
         def collect(slot: int, answer: tuple[float, bool]) -> Trained:
-            vector, cut = self._memory.slot(slot), len(weights.shared)
-            return Trained(Weights(vector[:cut].copy(), vector[cut:].copy()), *answer)
+            vector = self._memory.slot(slot)
+            shared[:] = vector[: len(shared)]
+            return Trained(Weights(shared, vector[len(shared) :].copy()), *answer)
 
         samples = len(self._shards.train.rows[client]) * sum(phase.epochs for phase in training.phases)
         job = Job(self._run, "train", (client, training, round), samples, self._filler(weights), collect)

@@ -1,10 +1,12 @@
 """SimPy's clock, with the cheapest way to have a function called at a time."""
 
 from collections.abc import Callable
+from heapq import heappush
 from operator import attrgetter
 from typing import Any
 
 import simpy
+from simpy.events import NORMAL
 
 
 class Timer(simpy.Event):
@@ -12,8 +14,7 @@ class Timer(simpy.Event):
 
     _ok, _value = True, None
 
-    def __init__(self, callback: Callable[[Any], None]) -> None:
-        self.callbacks = [callback]
+    __init__ = object.__init__  # `call_later` sets all that it needs
 
     def cancel(self) -> None:
         self.callbacks = []
@@ -22,8 +23,9 @@ class Timer(simpy.Event):
 class Clock(simpy.Environment):
     now: float = property(attrgetter("_now"))  # type: ignore[assignment]  # read without a Python call
 
-    def call_later(self, delay: float, callback: Callable[[Timer], None]) -> Timer:
+    def call_later(self, delay: float, callback: Callable[[Any], None]) -> Timer:
         """Calls due at the same time are made in the order in which they were asked for."""
-        timer = Timer(callback)
-        self.schedule(timer, delay=delay)
+        timer: Timer = Timer()
+        timer.callbacks = [callback]
+        heappush(self._queue, (self._now + delay, NORMAL, next(self._eid), timer))  # `schedule`, less a call
         return timer

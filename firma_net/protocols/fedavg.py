@@ -50,4 +50,6 @@ async def fedavg(node: Node, options: FedAvgOptions | FedRepOptions) -> None:
         async for model in star.models():
             node.shared = model
             outcome = await node.train(options.training)
-            await star.reply(node.shared - model, samples=0 if outcome.diverged else node.samples)
+            update, node.shared = node.shared - model, model  # all clients then hold one copy between them
+            await star.reply(update, samples=0 if outcome.diverged else node.samples)
+            del update

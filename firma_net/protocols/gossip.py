@@ -8,7 +8,7 @@
   peer's weights. Any other blends what it gets and trains every round.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from firma_net.learning.trainer import Vector
@@ -44,24 +44,18 @@ class Gossip:
         if self.node.terms.coding_operations and not self._round_is_over():
             await self.node.compute(values * self.node.terms.coding_operations)
 
-    async def step(self, offer: Offer | Message) -> Heard:
+    def step(self, offer: Offer | Message) -> Awaitable[Heard]:
         """One exchange: the same message for every peer, or one made for each."""
         node = self.node
         if self._round_is_over():
-            return [None] * len(self._sides)
+            return self._post.until(lambda: [None] * len(self._sides))
         if node.step == 0:
             self._begin_round()
         if isinstance(offer, Message):
             offer.standing = self._standing
         self._offer, self._stamp, self._waiting = offer, (node.round, node.step), True
         node.step += 1
-        heard = await self._post.until(self._collect)
-        for peer in self._post.peers.values():
-            if peer.inbox:  # free what is of no more use
-                peer.inbox = [
-                    message for message in peer.inbox if (message.round, message.step) > self._stamp
-                ]
-        return heard
+        return self._post.until(self._collect)
 
     def _round_is_over(self) -> bool:
         return self.node.catching_up or (self.node.overdue and self.node.step > 0)
@@ -101,9 +95,16 @@ class Gossip:
         if complete or self.node.overdue:
             if too_late and post.was_away and not any(heard):
                 self.node.catch_up(self.node.total_rounds + 1, None)
-            self._waiting = False
-            return heard
+            return self._end_step(heard)
         return None
+
+    def _end_step(self, heard: Heard) -> Heard:
+        self._waiting = False
+        for peer in self._post.peers.values():
+            inbox = peer.inbox
+            while inbox and (inbox[0].round, inbox[0].step) <= self._stamp:  # it is of no more use
+                del inbox[0]
+        return heard
 
     def _answer(self, peer: Peer) -> None:
         # During an exchange `_collect` answers, after it has written to the peers that it waits for.
@@ -124,8 +125,7 @@ class Gossip:
         node, newest = self.node, peer.inbox[-1]
         round = node.total_rounds + 1 if peer.departed else newest.round
         node.catch_up(round, newest[WEIGHTS] if newest.kind == WEIGHTS else None)
-        self._waiting = False
-        return [None] * len(self._sides)
+        return self._end_step([None] * len(self._sides))
 
 
 class Graph(Gossip):

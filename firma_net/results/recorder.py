@@ -60,9 +60,10 @@ class Recorder:
         """A transfer between two nodes started moving (+1) or stopped (-1)."""
         self.now = now
         for sheet in (self._sheets[source], self._sheets[target]):
-            if sheet.transfers + change == 0 or not sheet.transfers:
+            before = sheet.transfers
+            if not (before and before + change):
                 sheet.settle(now)
-            sheet.transfers += change
+            sheet.transfers = before + change
 
     def message_ended(
         self, message: Stamped, source: int, target: int, sent_at: float, size: int, wire: int, arrived: bool

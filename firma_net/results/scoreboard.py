@@ -37,7 +37,7 @@ class Scoreboard:
     def __init__(self, clients: int, rounds: int) -> None:
         self.scored: list[Tally] = []
         self.accuracies: list[float | None] = [None] * clients
-        self.rounds_over = 0
+        self.rounds_over, self.complete = 0, False
         self.seconds = 0.0  # when the last of those ended
         self._rounds = rounds
         self._open: defaultdict[int, Tally] = defaultdict(Tally)
@@ -45,10 +45,6 @@ class Scoreboard:
         # Each client's (next round, standing), and how many clients have each such pair.
         self._places = [(1, "present")] * clients
         self._census = Counter(self._places)
-
-    @property
-    def complete(self) -> bool:
-        return self.rounds_over >= self._rounds
 
     def add_score(self, round: int, score: Score | None) -> None:
         """Count `score` from `round` on, or from the first round that is not yet over."""
@@ -83,8 +79,10 @@ class Scoreboard:
 
     def _place(self, client: int, round: int, standing: str) -> None:
         self._census[self._places[client]] -= 1
-        self._places[client] = place = (max(round, self.rounds_over + 1), standing)
+        self._places[client] = place = (round if round > self.rounds_over else self.rounds_over + 1, standing)
         self._census[place] += 1
+        if self._census[self.rounds_over + 1, "present"]:  # as for all but the last client of a round
+            return
         while not self.complete and self._is_over(self.rounds_over + 1):
             self._close()
             self._carry_stragglers()
@@ -102,6 +100,7 @@ class Scoreboard:
 
     def _close(self) -> None:
         self.rounds_over += 1
+        self.complete = self.rounds_over >= self._rounds
         tally = self._open.pop(self.rounds_over)
         self.seconds = tally.seconds = max(tally.seconds, self.seconds)
         self._unscored.append(tally)

@@ -87,8 +87,7 @@ class SimulatedLoop(asyncio.AbstractEventLoop):
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         return _Task(next(self._numbers), coro, loop=self, **options)
 
-    def get_debug(self) -> bool:
-        return False
+    get_debug = staticmethod(bool)  # False, without a Python call for every new future
 
     def is_running(self) -> bool:
         return True

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import math
 import threading
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from firma_net.runtime.judge import Judge
 from firma_net.runtime.loop import SimulatedLoop
 from firma_net.units import format_seconds
 
+GC_THRESHOLD = 200_000  # messages under way form no cycles, and scanning them slows an estimate by a tenth
 INTERRUPTED = "interrupted"
 MOST_OUTAGES_A_ROUND = 20_000  # times √nodes. Churn never ends, so the clock alone cannot show a deadlock
 
@@ -49,6 +51,9 @@ def run_protocol(
         if workers:
             real = workers.trainer(federation.shards, scenario.model, scenario.training, scenario.seed)
             trainer = stack.enter_context(real)
+        elif (thresholds := gc.get_threshold())[0] < GC_THRESHOLD:
+            gc.set_threshold(GC_THRESHOLD)
+            stack.callback(gc.set_threshold, *thresholds)
         recorder = federation.recorder(options, logs)
         watcher.run_began(recorder)
         run = Simulation(federation, options, trainer, recorder, stop or threading.Event()).run()

@@ -28,7 +28,7 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError:
-            raise InputError("--cluster needs Dask: pip install 'firma-net[cluster]'") from None
+            raise InputError("--cluster needs Dask: pip install 'dask[distributed]'") from None
         try:
             self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError, RuntimeError) as error:

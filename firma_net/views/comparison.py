@@ -31,7 +31,9 @@ def print_comparison(console: Console, results: Results) -> None:
         say(console, f"Interrupted, so these results are partial: {kept}.", "bold yellow")
     if runs:
         first = runs[0]
-        plan = f"{counted(len(first.clients), 'client')}, {counted(first.planned_rounds, 'round')}"
+        alone = results.clock == "real" and len(first.nodes) == 1
+        who = node_name(first.nodes[0].node) if alone else counted(len(first.clients), "client")
+        plan = f"{who}, {counted(first.planned_rounds, 'round')}"
         bandwidth = server_bandwidth(first.server_uplink, first.server_downlink)
         say(console, f"{plan}, seed {first.seed}; {bandwidth}", "bold")
         _print_table(console, runs, _rows(results))
@@ -40,7 +42,7 @@ def print_comparison(console: Console, results: Results) -> None:
         for caveat in caveats(runs):
             say(console, caveat, bullet="- ")
         if all(_accuracy(run) is None for run in runs):
-            if any(run.history for run in runs):
+            if results.clock != "real" and any(run.history for run in runs):
                 say(console, "Nothing was trained, so there are no accuracies.", "dim", bullet="- ")
         elif len(sentences) > 1:
             advice = "This is one seed; `firma-net sweep --seeds 5` shows whether the gaps hold."

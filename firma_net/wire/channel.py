@@ -48,8 +48,10 @@ class Channel:
         if news or self._codec:
             self._sent_standing = message.standing
             written = self._write(message, news)
-        else:  # the same on every connection, and so made once
-            written = message.written = message.written or self._write(message, b"")
+        elif not (written := message.written):  # the same on every connection, and so made once
+            written = message.written = self._write(message, b"")
+            if isinstance(written, bytes):  # a message that is kept for repeating holds its arrays once
+                message.fields = unpack(written).fields
         return written if isinstance(written, bytes) else Sketch(message, written)
 
     def _write(self, message: Message, standing: bytes) -> bytes | int:

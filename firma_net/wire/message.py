@@ -12,7 +12,7 @@ UPDATE = "update"  # a change to the shared weights
 
 @dataclass(slots=True)
 class Message:
-    """Never changed once sent: several connections may hold the same one."""
+    """Its content never changes once it is sent: several connections may hold the same one."""
 
     kind: str
     round: int  # 0 is the set-up

@@ -40,8 +40,7 @@ def share_of_joint_data(scenario: Scenario, node: int) -> tuple[Federation, Term
     if data.partition or data.label:  # who owns a row, or how a table is scaled, depends on all rows
         parts = (part for split in (shards.train, shards.test) for part in (split.x, split.y))
         agreed["rows"] = [hashlib.sha256(np.ascontiguousarray(part).data).hexdigest() for part in parts]
-    for cache in vars(load).values():  # the loaders keep the last data set, with the others' rows
-        getattr(cache, "cache_clear", bool)()
+    load.forget_samples()  # they include the others' rows
     own = replace(shards, train=_only(shards.train, node), test=_only(shards.test, node))
     federation = replace(federation, shards=own, server_rates=(None, None))
     return federation, _terms(federation, agreed)
