@@ -1,0 +1,20 @@
+# fibfl-lean against FIBFL++, and against the best that the others can do with the same learning rate or codec.
+#
+#   firma-net sweep scenarios/lean.yaml
+
+clients: 10
+rounds: 20
+data: {samples: 12000}
+
+protocols:
+  - fibfl-lean
+  - fibfl++
+  - {name: fibfl++, label: fibfl++ 0.001, learning_rate: 0.001}
+  - {name: fedavg-ft, label: fedavg-ft int4, codec: int4}
+  - {name: fedrep, label: fedrep int4, codec: int4, learning_rate: 0.001}
+
+sweep:
+  vary:
+    data.source: [fashion-mnist, mnist, cifar10]
+    data.partition: [label-skew, dirichlet]    # K = 1, and α = 0.5
+  seeds: 3
