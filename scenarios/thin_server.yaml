@@ -1,4 +1,4 @@
-# Where the ring wins: twenty clients on good links, and a server whose link is no better than half of one.
+# Where the ring wins: twenty clients on good links, and a server with a thin uplink.
 #
 #   firma-net simulate scenarios/thin_server.yaml
 #   firma-net sweep scenarios/thin_server.yaml      # finds the server bandwidth at which the winner flips
@@ -16,4 +16,9 @@ network:
   uplink: 50 Mbit/s
   downlink: 50 Mbit/s
   latency: 10 ms
-  server: {uplink: 25 Mbit/s, downlink: 25 Mbit/s}
+  server: {uplink: 20 Mbit/s, downlink: 1 Gbit/s}    # it sends each client the model, every round
+
+sweep:
+  vary:
+    network.server.uplink: 5 Mbit/s..1 Gbit/s:12:log
+  seeds: 3
