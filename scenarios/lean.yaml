@@ -4,7 +4,7 @@
 
 clients: 10
 rounds: 20
-data: {samples: 12000}
+data: {source: fashion-mnist, samples: 12000}
 
 protocols:
   - fibfl-lean

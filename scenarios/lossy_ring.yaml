@@ -13,8 +13,7 @@ target_accuracy: 90%       # time and bytes are also reported up to this accurac
 data:
   source: digits           # 8x8 handwritten digits; needs no download
   partition:
-    kind: label-skew       # each client sees mostly one digit, and little of the others
-    primary_classes: 1
+    kind: label-skew       # each client sees mostly one digit; or iid, or dirichlet with an alpha
 
 protocols:
   - fedavg                 # a server averages whole models
@@ -32,11 +31,11 @@ network:
     uplink: 100 Mbit/s
     downlink: 100 Mbit/s
   nodes:
-    7: {uplink: 2 Mbit/s}  # one slow link; clients count from 0
+    1: {uplink: 2 Mbit/s}  # one slow link; clients count from 0
   failure_timeout: 5 s     # a peer that is silent for this long counts as gone
 
 compute:
   speed: 10 GFLOP/s        # training is real; its duration is operations / speed
 
 dropouts:
-  - {node: 3, at: 6 s, duration: 8 s}   # the ring closes around it, and takes it back
+  - {node: 2, at: 6 s, duration: 8 s}   # the ring closes around it, and takes it back

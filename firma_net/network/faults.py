@@ -134,7 +134,8 @@ def _severance(cut: Cut, index: Mapping[str, int]) -> Severance:
     labels = [", ".join(group) if len(group) <= 4 else f"{len(group)} nodes" for group in groups]
     if cut.between:
         return Severance(*cut.interval, f"link {' – '.join(labels)}", sides, None)
-    rest = ["the rest"] if len(sides) < len(index) else []
+    others = [name for name, node in index.items() if node not in sides]
+    rest = ["the rest"] if len(others) > 4 else [", ".join(others)] if others else []
     return Severance(*cut.interval, f"partition {' | '.join(labels + rest)}", sides, len(groups))
 
 

@@ -54,7 +54,10 @@ class Figures(Settings):
             is_speed = "speed" in cls.model_fields and "flop" in given.lower()
             given = {"speed" if is_speed else "preset": given}
         if isinstance(given, Mapping) and given.get("preset") is not None:
-            return {**dict.fromkeys(next(iter(cls.presets.values()))), **given}
+            figures = dict.fromkeys(next(iter(cls.presets.values())))
+            if all(given.get(key) is not None for key in figures):
+                raise ValueError(f"the preset would do nothing beside {', '.join(figures)}; leave some out")
+            return {**figures, **given}
         if isinstance(given, Mapping) and given.get("latency_matrix") is not None:
             return {"latency": 0, **given}
         return given
@@ -148,6 +151,18 @@ class NetworkSettings(Figures):
     latency_matrix: MatrixSettings | None = Field(None, description="Measured delays between regions.")
     failure_timeout: Seconds = Field(5.0, gt=0, description="Silence after which a peer counts as gone.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _server_once(cls, given: Any) -> Any:
+        """The server may be listed among the nodes, unless that would hide its own section."""
+        nodes = given.get("nodes") if isinstance(given, Mapping) else None
+        for name in nodes if isinstance(nodes, Mapping) else ():
+            if str(name).lower() == SERVER and nodes:
+                if given.get(SERVER) is not None:
+                    raise ValueError("the server has figures both in `server` and in `nodes`; keep `server`")
+                return {**given, SERVER: nodes[name], "nodes": {n: nodes[n] for n in nodes if n != name}}
+        return given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         seen = set()
@@ -171,7 +186,7 @@ class NetworkSettings(Figures):
         layers: list[Figures | None] = [self.nodes.get(name), self]
         if name == SERVER:
             # A path has its worse end's figure, so an unlucky draw for the server would hide every client's.
-            layers[1:] = [self.server, None if self.varies(key) else self]
+            layers = [self.server, None if self.varies(key) else self]
         return draw(layers, key, node, name, seed)
 
 

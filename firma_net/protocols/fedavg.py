@@ -5,7 +5,7 @@ from pydantic import Field
 from firma_net.learning.trainer import Phase
 from firma_net.protocols.node import Node
 from firma_net.protocols.options import HeadEpochs, JointOptions, LearningRate, Options, TwoPhaseOptions
-from firma_net.protocols.star import Star
+from firma_net.protocols.star import Star, share_of
 from firma_net.units import Fraction
 from firma_net.wire.message import UPDATE
 
@@ -13,10 +13,10 @@ from firma_net.wire.message import UPDATE
 class _StarOptions(Options):
     topology, lock_step = "star", True
 
-    fraction: Fraction = Field(1.0, gt=0, description="The share of the clients that takes part in a round.")
+    fraction: Fraction = Field(1.0, gt=0, description="The share of the clients in each round, rounded.")
 
     def planned_messages(self, clients: int, rounds: int) -> int:
-        return 2 * max(1, round(self.fraction * clients)) * rounds
+        return 2 * share_of(clients, self.fraction) * rounds
 
 
 class FedAvgOptions(_StarOptions, JointOptions):

@@ -100,6 +100,8 @@ class Gossip:
 
     def _end_step(self, heard: Heard) -> Heard:
         self._waiting = False
+        if any(heard):
+            self.node.participants = 1
         for peer in self._post.peers.values():
             inbox = peer.inbox
             while inbox and (inbox[0].round, inbox[0].step) <= self._stamp:  # it is of no more use

@@ -119,14 +119,16 @@ class Node:
         loop, deadline = asyncio.get_running_loop(), self.terms.deadline
         while self._skip_missed_rounds() <= self.total_rounds:
             self.round, self.step, self.phase, self.overdue = self.next_round, 0, "", False
-            self.next_round += 1
+            self.next_round, self.participants = self.round + 1, 0
             timer = None if deadline is None else loop.call_later(deadline, self._pass_deadline)
             yield self.round
             if timer:
                 timer.cancel()
             if not self.catching_up:
                 weights = Weights(self._shared, self._private)
-                self.host.round_ended(self.round, weights, self.phase, self.participants)
+                # A client takes part if it heard from a peer, or had nobody to hear from.
+                unasked = not self.is_server and (not self.step or self.clients == 1)
+                self.host.round_ended(self.round, weights, self.phase, self.participants or int(unasked))
 
     def catch_up(self, round: int, shared: Vector | None) -> None:
         """Leave this round unfinished, and go on with `round` from a peer's weights."""

@@ -10,6 +10,11 @@ from firma_net.protocols.post import Peer
 from firma_net.wire.message import UPDATE, WEIGHTS, Message
 
 
+def share_of(clients: int, fraction: float) -> int:
+    """The nearest whole number, with halves rounded up, and at least one."""
+    return max(1, int(round(fraction * clients, 9) + 0.5))
+
+
 class Star:
     """The server calls `collect` once a round. A client loops over `models`, and calls `reply` for each."""
 
@@ -25,7 +30,7 @@ class Star:
     async def collect(self, weights: Vector, fraction: float = 1.0) -> list[Message]:
         """Send `weights` to a seeded `fraction` of the clients. Returns their replies, in client order."""
         node, post = self._node, self._post
-        chosen = self._choose(max(1, round(fraction * node.clients)))
+        chosen = self._choose(share_of(node.clients, fraction))
         await self._charge_coding(weights.size * len(chosen))
         self._offer = Message(WEIGHTS, node.round, 0, {WEIGHTS: weights})
         self._chosen, self._patient = set(chosen), True

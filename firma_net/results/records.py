@@ -8,6 +8,7 @@ from firma_net.results.metrics import unsteadiness
 
 Topology = Literal["ring", "star", "graph", "none"]
 WARM_UP = "warm-up"
+MOST_EMPTY = 0.1
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Round:
     messages: int
     message_bytes: int
     wire_bytes: int
-    participants: int  # the clients that ended this round, or whose update the server used
+    participants: int  # the clients that had a peer's weights in time, or whose update the server used
     accuracy: float | None = None
     worst_accuracy: float | None = None
     gini: float | None = None
@@ -92,6 +93,16 @@ class Run:
         return self.nodes[:-1] if self.nodes[-1].node == "server" else self.nodes
 
     @property
+    def empty_rounds(self) -> int:
+        """Those in which no client took part: all were away, cut off or past the deadline."""
+        return sum(not round.participants for round in self.history)
+
+    @property
+    def hollow(self) -> bool:
+        """Whether so many rounds were empty that its time and bytes do not compare with a whole run's."""
+        return self.empty_rounds > MOST_EMPTY * len(self.history)
+
+    @property
     def busiest_node(self) -> NodeRecord:
         return max(self.nodes, key=lambda node: node.moved_bytes)
 
@@ -115,6 +126,7 @@ class Run:
             "varied": self.varied,
             "rounds": len(self.history),
             "planned_rounds": self.planned_rounds,
+            "empty_rounds": self.empty_rounds,
             "partial": self.stopped is not None,
             "stopped": self.stopped,
             **{name: getattr(last, name, None) for name in _ROUND_SCORES},

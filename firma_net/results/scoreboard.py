@@ -27,6 +27,7 @@ class Tally:
 
     seconds: float = 0.0
     participants: int = 0
+    ended: bool = False  # by some client
     on_time: bool = False
     phase: str = ""
     scores: list[Score] = field(default_factory=list)
@@ -51,11 +52,13 @@ class Scoreboard:
         if score:
             self._open[max(round, self.rounds_over + 1)].scores.append(score)
 
-    def client_ended(self, client: int, round: int, now: float, phase: str, score: Score | None) -> None:
+    def client_ended(
+        self, client: int, round: int, now: float, phase: str, participants: int, score: Score | None
+    ) -> None:
         if round > self.rounds_over:
             tally = self._open[round]
             tally.seconds, tally.phase = now, phase
-            tally.participants += 1
+            tally.ended, tally.participants = True, tally.participants + participants
             tally.on_time |= self._places[client][1] != "late"
         self.client_passed(client, round, score)
 
@@ -90,7 +93,7 @@ class Scoreboard:
     def _is_over(self, round: int) -> bool:
         tally = self._open[round]
         held = self._census[round, "present"] or (self._census[round, "late"] and not tally.on_time)
-        return tally.participants > 0 and not held
+        return tally.ended and not held
 
     def _carry_stragglers(self) -> None:
         over = self.rounds_over

@@ -76,7 +76,9 @@ class SimulatedHost:
         board, now = self._recorder.board, self._clock.now
         self._recorder.now = now
         if self._samples:
-            board.client_ended(self._node, round, now, phase, self._judge.score(self._node, weights))
+            board.client_ended(
+                self._node, round, now, phase, participants, self._judge.score(self._node, weights)
+            )
         else:
             board.server_ended(round, now, participants, self._judge.score_all(weights))
 

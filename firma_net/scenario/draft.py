@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 from firma_net.data.load import client_names
 from firma_net.data.settings import DataSettings
 from firma_net.errors import InputError
+from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.scenario.document import Document, KeyPath, parse
 from firma_net.scenario.model import DEFAULT_CLIENTS, Clients, Scenario
 from firma_net.scenario.overrides import assign
@@ -118,6 +119,8 @@ class Draft:
         path = tuple(str(part) for part in problem["loc"] if "[" not in str(part))
         text = _PLAINER.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
         text = text.replace("Input should be", "must be", 1)
+        if problem["type"] == "extra_forbidden" and path[0] != "protocols" and (home := _home_of(path)):
+            text = f"unknown key here; it belongs {home}"
         value = problem["input"]
         shown = _BRIEF.repr(value).strip("'") if isinstance(value, str) else _BRIEF.repr(value)
         silent = problem["type"] == "missing" or value is None or "[key]" in problem["loc"]
@@ -138,6 +141,18 @@ class Draft:
         if len(texts) > MAX_PROBLEMS_SHOWN:
             texts[MAX_PROBLEMS_SHOWN:] = [f"and {len(texts) - MAX_PROBLEMS_SHOWN} more"]
         return "\n  ".join([heading, *texts])
+
+
+def _home_of(path: KeyPath) -> str | None:
+    """Where a key belongs that was put at the top, or in the wrong section."""
+    if len(path) > 2:
+        return None
+    for section, described in Scenario.model_fields.items():
+        if path[-1] in getattr(described.annotation, "model_fields", ()):
+            return f"under {section}"
+    if any(path[-1] in entry.options.model_fields for entry in BUILT_IN.values()):
+        return f"to a protocol, as in {{name: …, {path[-1]}: …}}"
+    return "at the top" if path[-1] in Scenario.model_fields else None
 
 
 def _is_empty_section(key: str, value: object) -> bool:

@@ -48,12 +48,14 @@ def _read_protocol(entry: object, info: ValidationInfo) -> Options:
     if not isinstance(entry, str | Mapping):
         raise ValueError("expected a protocol's name, or {name: …} with its options")
     given = {"name": entry} if isinstance(entry, str) else dict(entry)
+    if "name" not in given:
+        raise ValueError("its name is missing; with options, write {name: fedavg, epochs: 5}")
     name = _Named.model_validate(given, context=info.context).name
     return definition(name).options.model_validate(given | {"name": name}, context=info.context)
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | Mapping) else value
+    return value.split(",") if isinstance(value, str) else [value] if isinstance(value, Mapping) else value
 
 
 def _with_labels(protocols: tuple[Options, ...]) -> tuple[Options, ...]:

@@ -15,8 +15,8 @@ _WORD_KEYS = {"protocols": "name", "partition": "kind", "codec": "kind", "availa
 
 def read_assignment(assignment: str, flag: str = "--set") -> tuple[str, Any]:
     """`KEY=VALUE`, with the value read as YAML."""
-    key, equals, value = assignment.partition("=")
-    if not equals or not key.strip():
+    key, _, value = assignment.partition("=")
+    if not (key.strip() and value.strip()):
         raise InputError(f"{flag} {assignment}: expected KEY=VALUE, such as network.loss=1%")
     document = parse(value, f"{flag} {key}")
     if document.repeated:

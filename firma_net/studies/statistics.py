@@ -16,6 +16,7 @@ from firma_net.units import format_bytes, format_seconds
 
 CONFIDENCE = 0.95
 NOT_REACHED, STOPPED_EARLY, NOT_TRAINED = "not reached", "stopped early", "not trained"
+EMPTY_ROUNDS = "empty rounds"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Metric:
             return float(getattr(source, self.figure))
         if run.stopped:
             return STOPPED_EARLY
+        if run.hollow and self.is_cost and not self.to_target:
+            return EMPTY_ROUNDS
         if self.to_target or not self.is_cost:
             source = run.history[-1]
             if source.accuracy is None:

@@ -1,4 +1,4 @@
-"""Who won, and what a reader must know before believing it. A run that stopped early wins nothing."""
+"""Who won, and what a reader must know before believing it. A run that was not whole wins nothing."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from firma_net.units import FRACTION, format_bytes, format_seconds
 from firma_net.views.text import counted, listed, node_name, percent, plain
 
 Summary = Mapping[str, Any]
+RING_BIAS = 0.15  # by which the model is kinder to a ring than real TCP is; see docs/network.md
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ def _lead(runs: Sequence[Summary], key: str, write: Callable[[float], str], *, m
 
 def verdict(runs: Sequence[Run]) -> list[str]:
     """Sentences on accuracy, on time and bytes, and on the way to the target."""
-    finished = [run.summary() for run in runs if not run.stopped]
+    finished = [run.summary() for run in runs if not run.stopped and not run.hollow]
     if len(finished) < 2:
         if len(runs) < 2:
             return []
         who = f"Only {plain(finished[0]['label'])}" if finished else "No protocol"
-        return [f"{who} finished, so there is no winner to name."]
+        return [f"{who} ran in full, so there is no winner to name."]
     senders = [run for run in finished if run["topology"] != "none"]
     silent = [run for run in finished if run["topology"] == "none"]
     sentences = [_on_costs(senders, silent)]
@@ -104,6 +105,13 @@ def caveats(runs: Sequence[Run]) -> list[str]:
     for run in runs:
         for caveat in _caveats_of(run):
             whom[caveat].append(plain(run.label))
+    timed = [run for run in runs if not run.stopped and not run.hollow and run.server_uplink]
+    star = min((run.simulated_seconds for run in timed if run.topology == "star"), default=0)
+    for run in timed:
+        if run.topology == "ring" and star * (1 - RING_BIAS) < run.simulated_seconds < star:
+            whom["the lead in time over the star is within the network model's error"].append(
+                plain(run.label)
+            )
     return [f"{listed(labels, 9)}: {caveat}." for caveat, labels in whom.items()]
 
 
@@ -111,6 +119,9 @@ def _caveats_of(run: Run) -> Iterator[str]:
     if run.stopped:
         done = f"{len(run.history):,} of {counted(run.planned_rounds, 'round')}"
         yield f"stopped after {done} ({plain(run.stopped)}), so not ranked"
+    if run.empty_rounds:
+        empty = f"{run.empty_rounds:,} of {counted(len(run.history), 'round')}"
+        yield f"no weights arrived in time in {empty}{', so not ranked' * (run.hollow and not run.stopped)}"
     if (target := run.target_round) and target.phase == WARM_UP:
         yield f"reached {FRACTION.write(run.target_accuracy)} in warm-up, before any gossip"
     if run.divergences:

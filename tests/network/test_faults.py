@@ -66,7 +66,7 @@ def test_cuts_separate_only_their_sides():
     assert [pair for pair in pairs if link.separates(*pair)] == [(0, 3)]
     assert [pair for pair in pairs if partition.separates(*pair)] == [(0, 2), (0, 3), (1, 2), (1, 3)]
     assert (link.start, link.end, link.description) == (1, 3, "link 0 – server")
-    assert (partition.end, partition.description) == (inf, "partition 0, 1 | the rest")
+    assert (partition.end, partition.description) == (inf, "partition 0, 1 | 2, server")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
+import re
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -76,25 +78,12 @@ def test_a_protocol_that_stops_early_says_so(estimate):
     assert estimate(code).stopped == "the protocol ended after round 2"
 
 
-def test_a_star_of_ones_own_survives_dropouts(estimate):
-    code = """
-        import numpy as np
-
-        class Median(JointOptions):
-            topology, shares_head = "star", True
-
-        async def mine(node, options: Median):
-            star = Star(node)
-            if node.is_server:
-                async for _ in node.rounds():
-                    updates = [reply["update"] for reply in await star.collect(node.shared)]
-                    node.shared = node.shared + np.median(np.stack(updates), axis=0)
-            else:
-                async for model in star.models():
-                    node.shared = model
-                    await node.train(options.training)
-                    await star.reply(node.shared - model)
-    """
+def test_the_star_in_the_docs_survives_dropouts(estimate):
+    body = re.search(
+        r"```py\n(.*?)```", (Path(__file__).parents[2] / "docs/extending.md").read_text(), re.DOTALL
+    )[1]
+    code = 'import numpy as np\nclass Median(JointOptions):\n    topology, shares_head = "star", True\n'
+    code += "async def mine(node, options: Median):\n" + textwrap.indent(body, "    ")
     run = estimate(code, dropouts=[{"node": 0, "at": "1 s"}])
     assert [round.participants for round in run.history] == [4, 3, 3, 3, 3]
 

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 from harness import Toy
-from matrix_version import matrix_version
+from matrix_version import matrix_version, mixing_matrix
 
 import firma_net
 from firma_net.learning.trainer import Training
@@ -168,3 +168,33 @@ def test_ring_protocols_reach_the_accuracy_of_the_papers_code_on_its_shards(work
     ):
         run = run_one(workers, protocol, data=data, clients=5, rounds=10, model={})
         assert run.history[-1].accuracy > theirs - 0.03  # one seed; benchmarks/ takes the mean of five
+
+
+def test_batch_norm_statistics_are_mixed_and_counted_in_bytes(workers):
+    from torch import nn
+
+    def make(features, classes):
+        return nn.Sequential(nn.Linear(features, 8), nn.BatchNorm1d(8), nn.Linear(8, classes))
+
+    scenario = load_scenario(SMALL | {"rounds": 1, "model": {"factory": make}, "protocols": ["fibfl"]})
+    federation = prepare(scenario, training=True)
+    with workers.trainer(federation.shards, scenario.model, scenario.training, 0) as trainer:
+        toy = Toy("fibfl", trainer=Spy(trainer), **SMALL | {"rounds": 1, "model": {"factory": make}}).run()
+    sent = {source: unpack(frame)["weights"] for _, source, _, frame, _ in toy.frames}
+    assert len(sent[0]) == 64 * 8 + 8 + 4 * 8  # the linear layer; scale, shift, mean and variance
+    assert len({weights[-16:].tobytes() for weights in sent.values()}) == 4
+    expected = mixing_matrix(range(4), 0.5) @ np.array([sent[client] for client in range(4)])
+    np.testing.assert_allclose(toy.weights(), expected, atol=1e-6)
+
+
+def test_a_client_that_rejoins_still_has_its_optimisers_state(workers):
+    away = {
+        "dropouts": [{"node": 1, "at": "200 ms", "duration": "400 ms"}],
+        "network": {"failure_timeout": "50 ms"},
+    }
+    with real_trainer(workers) as trainer:
+        toy = Toy("fibfl", trainer=Spy(trainer), **SMALL | away | {"rounds": 40}).run()
+        steps = trainer.export_state(1)["extractor.steps"][0]
+    client = toy.record.nodes[1]
+    assert 10 < client.rounds_trained < 40
+    assert steps == client.rounds_trained * 2 * -(-client.train_samples // 64)

@@ -92,7 +92,8 @@ def test_overrides_reach_lists_and_bare_words(load):
     assert (star.epochs, best.passes, plain.gate, plain.passes) == (7, 2, 0.5, 1)
     assert (scenario.data.partition.alpha, scenario.dropouts[0].at) == (0.1, 1)
     assert "no entry 'fedprox'" in refusal(load, "", "protocols.fedprox.epochs=1")
-    assert "expected KEY=VALUE" in refusal(load, "", "rounds")
+    assert "expected KEY=VALUE" in refusal(load, "", "network.loss=")
+    assert len(load("", "protocols=fedavg, fibfl").protocols) == 2
 
 
 def test_a_protocol_listed_twice_is_labelled_by_its_options(load):
@@ -128,6 +129,11 @@ def alias_bomb(merge):
         ('protocols: [{name: local, label: "a\\e[2Jb"}]', "one line"),
         ("protocols: [{name: fedavg, codec: {kind: int8, keep: 1%}}]", "does nothing for int8"),
         ("network: fast", "lan"),
+        ("loss: 3%", "it belongs under network"),
+        ("training: {epochs: 3}", "it belongs to a protocol"),
+        ("protocols: [{fedavg: {epochs: 3}}]", "its name is missing"),
+        ("compute: {preset: iot, speed: 1 GFLOP/s}", "the preset would do nothing"),
+        ("network: {server: 3g, nodes: {server: lan}}", "both in `server` and in `nodes`"),
         ("training: 5", "expected a mapping with some of the keys batch_size"),
     ],
     ids=lambda value: str(value)[:24],

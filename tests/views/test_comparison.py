@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
+import firma_net
 from firma_net.results.folder import Results
 from firma_net.results.records import WARM_UP, Divergence, NodeRecord, Round, Run
 from firma_net.views.comparison import print_comparison
@@ -94,7 +95,7 @@ def test_figures_that_read_the_same_are_a_tie():
 def test_a_run_that_stopped_wins_nothing_and_says_why():
     stopped = run("star", 0.99, 1.0, 10, planned_rounds=9, stopped="the server is gone")
     assert "star" not in " ".join(verdict([stopped, run("a", 0.95), run("b", 0.91)]))
-    assert verdict([stopped, run("a", 0.5)]) == ["Only a finished, so there is no winner to name."]
+    assert verdict([stopped, run("a", 0.5)]) == ["Only a ran in full, so there is no winner to name."]
     assert caveats([stopped]) == ["star: stopped after 2 of 9 rounds (the server is gone), so not ranked."]
 
 
@@ -125,3 +126,22 @@ def test_a_real_network_is_called_so():
 def test_an_interruption_is_marked_even_before_the_first_round():
     assert "partial" in printed(interrupted=True)
     assert "0 of 2" in printed(run("a", None, history=(), stopped="interrupted"), interrupted=True)
+
+
+@pytest.mark.parametrize("hurried", ["fedavg", "fibfl"])
+def test_a_run_whose_messages_all_miss_the_deadline_wins_nothing(hurried):
+    scenario = {"clients": 4, "rounds": 3, "protocols": ["fedavg", "fibfl", "fibfl++"]}
+    runs = firma_net.estimate(scenario, {f"protocols.{hurried}.deadline": "100 ms"}).runs
+    assert f"{hurried}: no weights arrived in time in 3 of 3 rounds, so not ranked." in caveats(runs)
+    assert not any(f"{hurried} " in sentence for sentence in verdict(runs))
+    sweep = firma_net.sweep(scenario, {f"protocols.{hurried}.deadline": ["100 ms"]}, training=False)
+    assert sweep.summary()["points"][0]["simulated_seconds"]["means"][hurried]["missing"] == {
+        "empty rounds": 1
+    }
+
+
+def test_a_rings_narrow_lead_is_said_to_be_within_the_models_error():
+    star, ring = firma_net.estimate({"rounds": 1, "protocols": ["fedavg", "fibfl"]}).runs
+    for share, warned in ((0.9, True), (0.8, False), (1.1, False)):
+        runs = [star, replace(ring, simulated_seconds=star.simulated_seconds * share)]
+        assert any("model's error" in caveat for caveat in caveats(runs)) == warned

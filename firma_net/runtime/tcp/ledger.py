@@ -84,8 +84,10 @@ class JudgingLedger(Ledger):
                 judge.note_head(node, head)
             case "round_ended", round, _, participants, *weights if node == len(board.accuracies):
                 board.server_ended(round, now, participants, judge.score_all(Weights(*weights)))
-            case "round_ended", round, phase, _, *weights:
-                board.client_ended(node, round, now, phase, judge.score(node, Weights(*weights)))
+            case "round_ended", round, phase, participants, *weights:
+                board.client_ended(
+                    node, round, now, phase, participants, judge.score(node, Weights(*weights))
+                )
             case "rounds_skipped", last, *weights:
                 board.client_passed(node, last, judge.score(node, Weights(*weights)) if weights else None)
             case "standing", standing if not self._star:

@@ -159,7 +159,7 @@ class _Turn:
                     self._model, self._trained_round = Weights(self._model.shared, head), round
                     self._save(round)
             case "round_ended", round, phase, participants, *weights:
-                self._close(round, phase, participants if self._node.is_server else 1, Weights(*weights))
+                self._close(round, phase, participants, Weights(*weights))
                 self._save(round)
                 if self._node.is_server:
                     self._share_score(round)
