@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from firma_net.results.logs import Logs, cell
-from firma_net.results.records import Divergence, NodeRecord, Outage, Round, Run, Topology
+from firma_net.results.records import Divergence, Heading, NodeRecord, Outage, Round, Run
 from firma_net.results.scoreboard import Scoreboard
 from firma_net.results.timesheet import State, Timesheet
 
@@ -17,20 +17,6 @@ class Stamped(Protocol):
     round: int
     step: int
     kind: str
-
-
-@dataclass(frozen=True)
-class Heading:
-    """What is known of a run before it starts."""
-
-    label: str
-    protocol: str
-    topology: Topology
-    seed: int
-    planned_rounds: int
-    target_accuracy: float
-    server_uplink: float | None
-    server_downlink: float | None
 
 
 class Recorder:

@@ -68,7 +68,9 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class Run:
+class Heading:
+    """What is known of a run before it starts."""
+
     label: str
     protocol: str
     topology: Topology
@@ -77,6 +79,10 @@ class Run:
     target_accuracy: float
     server_uplink: float | None  # bit/s; None on a real network
     server_downlink: float | None
+
+
+@dataclass(frozen=True)
+class Run(Heading):
     simulated_seconds: float
     messages: int
     message_bytes: int

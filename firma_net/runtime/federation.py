@@ -19,7 +19,8 @@ from firma_net.protocols.node import Host, Node, Terms
 from firma_net.protocols.options import Options
 from firma_net.protocols.post import Post, Transport
 from firma_net.results.logs import Logs
-from firma_net.results.recorder import Heading, Recorder
+from firma_net.results.recorder import Recorder
+from firma_net.results.records import Heading
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 from firma_net.units import format_bytes
