@@ -60,6 +60,6 @@ def test_nobody_answers(monkeypatch):
 
 def test_dask_is_not_installed(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with socket.socket() as unheard, pytest.raises(InputError, match=r"firma-net\[cluster\]"):
+    with socket.socket() as unheard, pytest.raises(InputError, match="needs Dask"):
         unheard.bind(("127.0.0.1", 0))
         firma_net.sweep({}, seeds=2, cluster=f"tcp://127.0.0.1:{unheard.getsockname()[1]}")
