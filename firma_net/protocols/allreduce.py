@@ -5,10 +5,6 @@ round. Each carries its mean, weight and contributors, so that a node can add it
 missing. A fault can leave a mean short of some clients, but never counts one twice.
 """
 
-from typing import NamedTuple
-
-import numpy as np
-
 from firma_net.learning.trainer import Vector
 from firma_net.protocols.ring import LEFT, Ring
 from firma_net.wire.message import WEIGHTS, Fields
@@ -16,25 +12,15 @@ from firma_net.wire.message import WEIGHTS, Fields
 CHUNK = "chunk"
 
 
-class Chunk(NamedTuple):
-    mean: Vector
-    samples: float
-    contributors: int  # a bit for each client
-
-    def joined(self, other: "Chunk") -> "Chunk":
-        samples = self.samples + other.samples
-        mean = self.mean * (self.samples / samples) + other.mean * (other.samples / samples)
-        return Chunk(mean, samples, self.contributors | other.contributors)
-
-
 async def all_reduce(ring: Ring, weights: Vector) -> Vector:
     node, count = ring.node, ring.node.clients
-    offsets = [weights.size * number // count for number in range(count + 1)]
     places: dict[int, int] = {}
-    best: dict[int, Chunk] = {}
+    # The best version of each chunk so far, with the means in one vector: N small arrays would double it.
+    means = weights.copy()
+    samples, contributors = [float(node.samples)] * count, [1 << node.index] * count
 
-    def own(number: int) -> Chunk:
-        return Chunk(weights[offsets[number] : offsets[number + 1]], float(node.samples), 1 << node.index)
+    def stretch(number: int) -> slice:
+        return slice(weights.size * number // count, weights.size * (number + 1) // count)
 
     def offer(peer: int, side: int | None) -> tuple[str, Fields]:
         if side == LEFT:  # it needs nothing from us, but must be asked
@@ -42,21 +28,25 @@ async def all_reduce(ring: Ring, weights: Vector) -> Vector:
         if peer not in places:
             places[peer] = ring.order.index(peer)
         number = (places[peer] - 1 - step) % count
-        chunk = best.get(number) or own(number)
-        contributors = chunk.contributors.to_bytes((count + 7) // 8)
-        fields = {"number": number, "samples": chunk.samples, "contributors": contributors}
-        return CHUNK, {WEIGHTS: chunk.mean, "offset": offsets[number], **fields}
+        return CHUNK, {
+            WEIGHTS: means[stretch(number)].copy(),
+            "offset": stretch(number).start,
+            "number": number,
+            "samples": samples[number],
+            "contributors": contributors[number].to_bytes((count + 7) // 8),
+        }
 
     for step in range(2 * (count - 1)):  # noqa: B007 - `offer` reads it
         await ring.charge_coding(weights.size // count)
         message = (await ring.step(offer))[LEFT]
-        if message and message.kind == CHUNK and message.round == node.round:
-            number = int(message["number"])
-            chunk = Chunk(
-                message[WEIGHTS], float(message["samples"]), int.from_bytes(message["contributors"])
-            )
-            if not chunk.contributors >> node.index & 1:
-                chunk = chunk.joined(own(number))
-            if number not in best or chunk.contributors.bit_count() > best[number].contributors.bit_count():
-                best[number] = chunk
-    return np.concatenate([(best.get(number) or own(number)).mean for number in range(count)])
+        if not message or message.kind != CHUNK or message.round != node.round:
+            continue
+        number, mean, weight = int(message["number"]), message[WEIGHTS], float(message["samples"])
+        theirs = int.from_bytes(message["contributors"])
+        if not theirs >> node.index & 1:
+            total = weight + node.samples
+            mean = mean * (weight / total) + weights[stretch(number)] * (node.samples / total)
+            weight, theirs = total, theirs | 1 << node.index
+        if theirs.bit_count() > contributors[number].bit_count():
+            means[stretch(number)], samples[number], contributors[number] = mean, weight, theirs
+    return means

@@ -144,3 +144,4 @@ async def fibfl(node: Node, options: FibflOptions) -> None:
             left, right = await ring.exchange(node.shared, **extra)
             shares = prior if gate is None else gated(prior, left, right, gate)
             node.shared = blend(node.shared, left, right, retention, shares)
+            del left, right  # or their frames outlive the next pass: a gigabyte at 1,000 clients
