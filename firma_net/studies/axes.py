@@ -10,6 +10,9 @@ from firma_net.results.records import Run
 from firma_net.studies.statistics import identity
 from firma_net.units import Dimension, read_numbers
 
+# Each of these says what the rest of a mapping is about: `dirichlet 0.5`, and `mnist` without its folder.
+_NAMING = {"kind", "name", "source", "preset"}
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -61,8 +64,16 @@ def _unevenness(places: Sequence[float]) -> float:
 
 
 def _short_names(values: Sequence[Any]) -> tuple[str, ...]:
+    mappings = [value for value in values if isinstance(value, Mapping)]
+
+    def telling(value: Any) -> Any:
+        """Without the entries that all the mappings share."""
+        if not isinstance(value, Mapping) or len(mappings) < 2:
+            return value
+        return {k: v for k, v in value.items() if k in _NAMING or any(m.get(k) != v for m in mappings)}
+
     for with_keys in (False, True):
-        names = tuple(_describe(value, with_keys) for value in values)
+        names = tuple(_describe(telling(value), with_keys) for value in values)
         if len(set(names)) == len(names):
             return names
     return tuple(map(identity, values))
@@ -70,8 +81,7 @@ def _short_names(values: Sequence[Any]) -> tuple[str, ...]:
 
 def _describe(value: object, with_keys: bool) -> str:
     if isinstance(value, Mapping):
-        # The first of these says what the rest is about: `dirichlet 0.5`, and `mnist` without its folder.
-        named = value.keys() & {"kind", "name", "source", "preset"}
+        named = value.keys() & _NAMING
         parts = [
             _describe(entry, with_keys) if named and not with_keys else f"{key}={_describe(entry, with_keys)}"
             for key, entry in value.items()
