@@ -36,6 +36,7 @@ def show(title, figure):
     print(f"\n{title}\n{figure.round(2).to_string() if hasattr(figure, 'to_string') else figure}")
 
 
+pd.set_option("display.width", 200)
 if len(sys.argv) > 1:
     pd.DataFrame(rows(Path(sys.argv[1]))).to_csv(CSV, index=False, float_format="%.4f")
 runs = pd.read_csv(CSV)

@@ -11,7 +11,7 @@ protocols:
   - fibfl++
   - {name: fibfl++, label: fibfl++ 0.001, learning_rate: 0.001}
   - {name: fedavg-ft, label: fedavg-ft int4, codec: int4}
-  - {name: fedrep, label: fedrep int4, codec: int4, learning_rate: 0.001}
+  - {name: fedrep, label: fedrep int4, codec: int4}
 
 sweep:
   vary:

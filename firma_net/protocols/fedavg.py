@@ -33,7 +33,8 @@ class FineTunedOptions(FedAvgOptions):
 
 
 class FedRepOptions(_StarOptions, TwoPhaseOptions):
-    pass
+    # At 0.01 the first rounds can leave every unit of the extractor's last layer dead for good.
+    learning_rate: LearningRate = 0.001
 
 
 async def fedavg(node: Node, options: FedAvgOptions | FedRepOptions) -> None:
