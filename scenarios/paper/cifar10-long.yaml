@@ -4,9 +4,7 @@
 
 clients: 10
 rounds: 20
-data:
-  source: cifar10
-  partition: {kind: label-skew, primary_classes: 1}
+data: {source: cifar10}
 
 x-two-phase: &two-phase {head_epochs: 1, extractor_epochs: 20}
 protocols:
@@ -18,4 +16,6 @@ protocols:
   - {name: fibfl++, <<: *two-phase}
   - {name: local, epochs: 5}
 
-sweep: {seeds: 1}
+sweep:
+  vary:
+    data.partition: [{kind: label-skew, primary_classes: 1}]
