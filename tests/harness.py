@@ -39,7 +39,7 @@ class ToyTrainer:
     def first_weights(self):
         return np.linspace(0, 1, EXTRACTOR + HEAD, dtype=np.float32)
 
-    def train(self, client, weights, training, round):
+    def train(self, client, weights, training, round, repeat=0):
         model = toy_step(client, round, np.concatenate([weights.shared, weights.private]))
         trained = Weights(*np.split(model, [len(weights.shared)]))
         self.trainings.append((client, round, weights, trained))

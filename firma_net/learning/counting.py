@@ -40,7 +40,8 @@ def count(settings: ModelSettings, shards: Shards) -> Blueprint:
         steps = {part: step(part) for part in PARTS}
         model.train("whole")
         forward = operations(lambda: model.module(x))
-    return Blueprint(model.layout.extractor_size, model.layout.head_size, forward, steps)
+    layout = model.layout
+    return Blueprint(layout.extractor_size, layout.head_size, forward, steps, model.head_names, model.buffers)
 
 
 @contextmanager

@@ -67,27 +67,32 @@ class Learner:
         """Asked before any training, while the model has its first weights."""
         return self._model.layout, self._model.weights()
 
-    def train(self, slot: int, client: int, training: Training, round: int) -> tuple[float, bool]:
+    def train(
+        self, slot: int, client: int, training: Training, round: int, repeat: int
+    ) -> tuple[float, bool]:
         """Train the weights in `slot`, unless they diverge. Returns (accuracy, diverged)."""
         model, memory = self._model, self._memory
         weights, counters = memory.slot(slot), memory.counters(client)
         model.load(weights, counters)
+        occasion = f"{round}.{repeat}" if repeat else round  # each training draws its own batches
         with (
-            self._running("dropout", client, round),
+            self._running("dropout", client, occasion),
             users_code(RunError, f"the model failed in training client {self._recipe.shards.names[client]}"),
         ):
             for index, phase in enumerate(training.phases):
                 moments = memory.moments(client, phase.part) if phase.lasting else self._fresh(phase.part)
-                self._fit(client, phase, moments, stream(self._recipe.seed, "shuffle", client, round, index))
-            if not np.isfinite(trained := model.weights()).all():
+                shuffles = stream(self._recipe.seed, "shuffle", client, occasion, index)
+                self._fit(client, phase, moments, shuffles)
+            trained, rows = model.weights(), self._train.rows[client]
+            accuracy = self._accuracy(self._train, rows) if training.measure_accuracy else 0.0
+            if np.isnan(accuracy) or not np.isfinite(trained).all():
                 for part in PARTS:
                     memory.forget(client, part)
                 return 0.0, True
             weights[:] = trained
             for name, counter in model.counters().items():
                 counters[name][...] = counter
-            rows = self._train.rows[client]
-            return self._accuracy(self._train, rows) if training.measure_accuracy else 0.0, False
+            return accuracy, False
 
     def score(self, slot: int, clients: Sequence[int], tuning: Phase | None, pooled: bool) -> list[float]:
         model, weights, accuracies = self._model, self._memory.slot(slot), []
@@ -151,6 +156,8 @@ class Learner:
         if not self._dense:
             self._model.evaluate()
         scores = self._scores(self._gradients["whole"], samples, rows).cpu().numpy()
+        if not np.isfinite(scores.max(axis=1)).all():  # a masked class may score minus infinity
+            return np.nan
         return int(np.count_nonzero(scores.argmax(1) == samples.labels[rows])) / len(rows)
 
     def _scores(self, layers: Gradients, samples: Samples, rows: Rows) -> Tensor:

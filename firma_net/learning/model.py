@@ -29,6 +29,7 @@ class Model:
                 _accept_one_sample(norm)
             self._set_modes("whole")
             changing = anatomy.changing_buffers(self.module, self.example)
+        self.head_names = private
         self._head_layers, head = anatomy.head(self.module, private)
         self._trainable = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         if not self._trainable:
@@ -57,6 +58,11 @@ class Model:
                 tensor.data = piece.view(tensor.shape)
                 self._homes.append((tensor, tensor.detach()))
         self.layout = Layout(len(self.vector) - head_size, head_size, self.counters())
+        # Each of the two parts ends with its buffers.
+        in_head = sum(tensor.numel() for tensor in statistics if tensor in head)
+        in_extractor = sum(tensor.numel() for tensor in statistics) - in_head
+        ends = (self.layout.extractor_size, in_extractor), (len(self.vector), in_head)
+        self.buffers = tuple(range(end - size, end) for end, size in ends if size)
 
     def parameters(self, part: Part) -> list[Tensor]:
         return self._parts[part]

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from firma_net.settings import Caseless, Settings, resolve_function
+from firma_net.settings import Caseless, Number, Settings, resolve_function
 
 Factory = str | Callable[..., Any]
 
@@ -130,4 +130,11 @@ class ModelSettings(Settings):
 class TrainingSettings(Settings):
     batch_size: Count = Field(
         64, le=10**7, description="Samples a step. An epoch's short last batch is kept."
+    )
+    # Each protocol's entry takes these two over, so a scenario that is written out has them there.
+    optimizer: Annotated[Literal["adam", "sgd"], Caseless] | None = Field(
+        None, exclude=True, description="The optimiser of every protocol whose entry names none."
+    )
+    learning_rate: Annotated[Number, Field(gt=0)] | None = Field(
+        None, exclude=True, description="The learning rate of every protocol whose entry gives none."
     )

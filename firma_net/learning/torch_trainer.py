@@ -30,7 +30,9 @@ class TorchTrainer:
     def first_weights(self) -> Vector:
         return self._first_weights.copy()
 
-    def train(self, client: int, weights: Weights, training: Training, round: int) -> Future[Trained]:
+    def train(
+        self, client: int, weights: Weights, training: Training, round: int, repeat: int = 0
+    ) -> Future[Trained]:
         # Made on the caller's thread, whose later frames can then reuse the memory without faulting it in.
         shared = np.empty(len(weights.shared), np.float32)
 
@@ -40,7 +42,9 @@ class TorchTrainer:
             return Trained(Weights(shared, vector[len(shared) :].copy()), *answer)
 
         samples = len(self._shards.train.rows[client]) * sum(phase.epochs for phase in training.phases)
-        job = Job(self._run, "train", (client, training, round), samples, self._filler(weights), collect)
+        job = Job(
+            self._run, "train", (client, training, round, repeat), samples, self._filler(weights), collect
+        )
         return self._pool.submit(job)
 
     def score(

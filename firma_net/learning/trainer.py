@@ -59,6 +59,8 @@ class Blueprint:
     head_size: int
     forward_operations: float
     step_operations: dict[Part, float]  # forward and backward, when that part is trained
+    head_layers: tuple[str, ...] = ()  # their names in a user's model
+    buffers: tuple[range, ...] = ()  # where the vector holds buffers, such as BatchNorm statistics
 
     def operations(self, training: Training, samples: int) -> float:
         each = training.measure_accuracy * self.forward_operations
@@ -73,8 +75,10 @@ class Trainer(Protocol):
     def first_weights(self) -> Vector:
         """The seeded model from which every client starts."""
 
-    def train(self, client: int, weights: Weights, training: Training, round: int) -> Future[Trained]:
-        """A client has at most one training under way."""
+    def train(
+        self, client: int, weights: Weights, training: Training, round: int, repeat: int = 0
+    ) -> Future[Trained]:
+        """A client has at most one training under way. `repeat` counts its earlier trainings in `round`."""
 
     def score(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
@@ -82,7 +86,7 @@ class Trainer(Protocol):
         """The accuracy of one model on each client's test shard, or on all test samples if `pooled`.
 
         With `tuning`, a copy of the model is first fitted to that client's training data. A trainer that
-        has only shapes gives None.
+        has only shapes gives None. A model whose outputs are not finite scores NaN.
         """
 
     def forget(self, client: int, part: Part) -> None:

@@ -25,7 +25,9 @@ class BlankTrainer:
     def first_weights(self) -> Vector:
         return cast(Vector, Blank((self._size,)))
 
-    def train(self, client: int, weights: Weights, training: Training, round: int) -> Future[Trained]:
+    def train(
+        self, client: int, weights: Weights, training: Training, round: int, repeat: int = 0
+    ) -> Future[Trained]:
         return cast(Future[Any], _Done(Trained(weights, accuracy=1.0)))
 
     def score(
