@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from firma_net.learning.workers import Workers
+
 SHARED = Path(__file__).parents[2] / "shared"
 
 
@@ -11,3 +13,9 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the reference answers and real data in ../shared are absent")
     return SHARED
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with Workers(0) as thread:
+        yield thread

@@ -65,7 +65,7 @@ class Toy:
             {"clients": 5, "rounds": 4, "data": data, "protocols": [protocol]} | scenario
         )
         self.options = self.scenario.protocols[0]
-        self.federation = prepare(self.scenario, training=False)
+        self.federation = replace(prepare(self.scenario, training=False), training=True)
         if trainer is None:
             step = SECONDS_AN_EPOCH * 10e9 / 100
             sizes = Blueprint(EXTRACTOR, HEAD, step / 3, dict.fromkeys(("head", "extractor", "whole"), step))

@@ -1,7 +1,7 @@
 """Seeded random faults, and what must hold under any of them."""
 
 import random
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 from harness import Toy
@@ -70,14 +70,16 @@ def check_schedule(seed):
     assert record.messages == len(toy.frames)
     assert record.wire_bytes == sum(node.sent_bytes for node in record.nodes)
 
-    was_offline = {outage.what for outage in toy.recorder.outages}
+    for round in record.history:  # nobody goes through rounds alone
+        needs_peer = toy.options.topology == "star" or (toy.options.topology == "ring" and len(toy.nodes) > 1)
+        assert round.participants or toy.options.deadline or not needs_peer or round.round == rounds
     for client in range(toy.scenario.clients):
         own = [(given, returned) for who, _, given, returned in trainer.trainings if who == client]
         trained = trainer.rounds_of(client)
         assert trained == sorted(set(trained))
         for (_, returned), (given, _) in pairwise(own):
             assert np.array_equal(given.private, returned.private)  # it keeps its head
-        if toy.options.topology != "star" and str(client) not in was_offline and not toy.options.deadline:
+        if toy.options.topology != "star" and not toy.options.deadline and not _lost_touch(toy, client):
             assert trained == list(range(1, rounds + 1))
 
     if toy.options.codec.kind == "float32":
@@ -88,6 +90,20 @@ def check_schedule(seed):
             mask = int.from_bytes(message["contributors"])
             assert message["samples"] == sum(node.samples for node in toy.nodes if mask >> node.index & 1)
     return toy
+
+
+def _lost_touch(toy, client):
+    """Whether the client was ever offline, or had a moment with no peer in reach."""
+    faults, end = toy.federation.faults, toy.recorder.now
+    outages = [list(takewhile(lambda o: o[0] <= end, faults.outages(n))) for n in range(len(toy.nodes))]
+
+    def out_of_reach(peer, time):
+        cuts = [(cut.start, cut.end) for cut in faults.cuts if cut.separates(client, peer)]
+        return any(start <= time < stop for start, stop in outages[peer] + cuts)
+
+    peers = [peer for peer in range(len(toy.nodes)) if peer != client]
+    starts = [start for own in outages for start, _ in own] + [cut.start for cut in faults.cuts]
+    return bool(outages[client]) or any(all(out_of_reach(p, time) for p in peers) for time in starts)
 
 
 def _bounded(send):

@@ -1,6 +1,7 @@
 """What the commands share: flags, exit codes, and where output goes."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -29,6 +30,10 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch queue's way to press Ctrl-C
+        if (
+            signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+        ):  # the terminal has closed, and there is no nohup
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
         try:
             return super().invoke(ctx)
         except (InputError, RunError) as error:
@@ -36,6 +41,7 @@ class Commands(click.Group):
             click.echo(f"error: {text}", err=True)
             sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
         except KeyboardInterrupt:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a further one ends it at once, with no traceback
             click.echo("interrupted", err=True)
             sys.exit(INTERRUPTED)
 
@@ -70,10 +76,26 @@ def read_draft(file: Path, assignments: Sequence[str]) -> "Draft":
     return Draft.read(file).changed(map(read_assignment, assignments))
 
 
-def default_folder(name: str) -> Path:
-    folder = Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    taken = len(list(folder.parent.glob(f"*{folder.name[-16:]}*")))
-    return folder.with_name(f"{folder.name}-{taken + 1}") if taken else folder
+@contextlib.contextmanager
+def results_folder(out: Path | None, name: str) -> Iterator[Path]:
+    """`out`, or a new folder under runs/. That is made at once, so that no other command takes its name."""
+    if out:
+        yield out
+        return
+    folder = first = Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in itertools.count(2):
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not folder.exists():
+                raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+            folder = first.with_name(f"{first.name}-{number}")
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):  # unless it holds something
+            os.removedirs(folder)
 
 
 def console_for(as_json: bool) -> "Console":

@@ -39,18 +39,20 @@ def run(
             click.echo(plain(text), err=True)
 
         if node is None or peers is None:
-            work = partial(live.run_here, scenario, out=out or plumbing.default_folder(draft.name))
+            name, work = draft.name, partial(live.run_here, scenario)
             whose = "Times and bytes are those of real processes on this machine's loopback"
         else:
             name = f"{draft.name}-{file_name(node)}"
             # The default folder's name holds the time, and the same command must find the checkpoint again.
-            fixed = (out or Path("runs", name)).absolute()
-            folders = {"out": out or plumbing.default_folder(name), "state": Path(f"{fixed}.checkpoint")}
-            work = partial(live.run_site, scenario, node, Peers.read(peers), **folders)  # type: ignore[arg-type]
+            state = Path(f"{(out or Path('runs', name)).absolute()}.checkpoint")
+            work = partial(live.run_site, scenario, node, Peers.read(peers), state=state)
             whose = f"These figures are those of node {plain(node)} alone, and bytes are those that it sent"
         console = plumbing.console_for(as_json)
-        with watch(console, f"firma-net run {file.name}", scenario, training=True) as watcher:
-            results = work(watcher=watcher, say=say, **machine)
+        with (
+            plumbing.results_folder(out, name) as out,
+            watch(console, f"firma-net run {file.name}", scenario, training=True) as watcher,
+        ):
+            results = work(out=out, watcher=watcher, say=say, **machine)
         print_comparison(console, results)
         console.print(f"{whose}. Link figures are the real network's, not the scenario's.")
     if as_json:

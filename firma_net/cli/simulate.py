@@ -9,9 +9,9 @@ import click
 from firma_net.cli.plumbing import (
     INTERRUPTED,
     console_for,
-    default_folder,
     print_json,
     read_draft,
+    results_folder,
     run_flags,
     stdout_kept_clear,
 )
@@ -47,9 +47,12 @@ def _compare(
         from firma_net.views.comparison import print_comparison
         from firma_net.views.live import watch
 
-        console, out = console_for(as_json), out or default_folder(draft.name)
+        console = console_for(as_json)
         title = f"firma-net {'simulate' if training else 'estimate'} {file.name}"
-        with watch(console, title, scenario, training=training) as watcher:
+        with (
+            results_folder(out, draft.name) as out,
+            watch(console, title, scenario, training=training) as watcher,
+        ):
             results = compare(scenario, training=training, out=out, watcher=watcher, **machine)
         print_comparison(console, results)
     if as_json:

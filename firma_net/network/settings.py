@@ -135,6 +135,17 @@ class MatrixSettings(Settings):
     )
 
 
+def _move_server(given: Any) -> Any:
+    """The server may be listed among the nodes, unless that would hide its own section."""
+    nodes = given.get("nodes") if isinstance(given, Mapping) else None
+    for name in nodes if isinstance(nodes, Mapping) else ():
+        if str(name).lower() == SERVER and nodes:
+            if given.get(SERVER) is not None:
+                raise ValueError("the server has figures both in `server` and in `nodes`; keep `server`")
+            return {**given, SERVER: nodes[name], "nodes": {n: nodes[n] for n in nodes if n != name}}
+    return given
+
+
 class NetworkSettings(Figures):
     preset: LinkPreset = Field(
         None,
@@ -151,17 +162,7 @@ class NetworkSettings(Figures):
     latency_matrix: MatrixSettings | None = Field(None, description="Measured delays between regions.")
     failure_timeout: Seconds = Field(5.0, gt=0, description="Silence after which a peer counts as gone.")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _server_once(cls, given: Any) -> Any:
-        """The server may be listed among the nodes, unless that would hide its own section."""
-        nodes = given.get("nodes") if isinstance(given, Mapping) else None
-        for name in nodes if isinstance(nodes, Mapping) else ():
-            if str(name).lower() == SERVER and nodes:
-                if given.get(SERVER) is not None:
-                    raise ValueError("the server has figures both in `server` and in `nodes`; keep `server`")
-                return {**given, SERVER: nodes[name], "nodes": {n: nodes[n] for n in nodes if n != name}}
-        return given
+    _server_once = model_validator(mode="before")(_move_server)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -198,16 +199,26 @@ class Device(Figures):
     speed: Speed = Field(None, description="Operations a second that the node sustains.")
 
 
+class ServerDevice(Device):
+    speed: Speed = Field(
+        DEVICE_PRESETS["workstation"]["speed"], description="Operations a second; a workstation's by default."
+    )
+
+
 class ComputeSettings(Device):
     preset: DevicePreset = Field(
         None, description=f"A typical device, if no speed is given: {', '.join(DEVICE_PRESETS)}, or shares."
     )
-    speed: Speed = Field(10e9, description="Operations a second that each node sustains.")
+    speed: Speed = Field(10e9, description="Operations a second that each client sustains.")
+    server: ServerDevice = Field(default_factory=ServerDevice, description="The server's own processor.")
     nodes: dict[NodeName, Device] = Field({}, description="Speeds of single nodes, by number or name.")
+
+    _server_once = model_validator(mode="before")(_move_server)
 
     def speeds(self, names: Sequence[str], seed: int) -> list[float]:
         """FLOP/s of each node."""
         drawn = (
-            draw([self.nodes.get(name), self], "speed", node, name, seed) for node, name in enumerate(names)
+            draw([self.server] if name == SERVER else [self.nodes.get(name), self], "speed", node, name, seed)
+            for node, name in enumerate(names)
         )
         return [speed for speed in drawn if isinstance(speed, float)]

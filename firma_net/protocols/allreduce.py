@@ -14,6 +14,7 @@ CHUNK = "chunk"
 
 async def all_reduce(ring: Ring, weights: Vector) -> Vector:
     node, count = ring.node, ring.node.clients
+    weights = node.as_float32(weights)
     places: dict[int, int] = {}
     # The best version of each chunk so far, with the means in one vector: N small arrays would double it.
     means = weights.copy()

@@ -20,7 +20,7 @@ class _StarOptions(Options):
 
 
 class FedAvgOptions(_StarOptions, JointOptions):
-    shares_head, keeps_momentum = True, False
+    shares_head = True
 
 
 class FineTunedOptions(FedAvgOptions):
@@ -33,8 +33,7 @@ class FineTunedOptions(FedAvgOptions):
 
 
 class FedRepOptions(_StarOptions, TwoPhaseOptions):
-    # At 0.01 the first rounds can leave every unit of the extractor's last layer dead for good.
-    learning_rate: LearningRate = 0.001
+    """FedAvg's star on the extractor alone."""
 
 
 async def fedavg(node: Node, options: FedAvgOptions | FedRepOptions) -> None:
@@ -50,7 +49,7 @@ async def fedavg(node: Node, options: FedAvgOptions | FedRepOptions) -> None:
     else:
         async for model in star.models():
             node.shared = model
-            outcome = await node.train(options.training)
+            await node.train(options.training)
             update, node.shared = node.shared - model, model  # all clients then hold one copy between them
-            await star.reply(update, samples=0 if outcome.diverged else node.samples)
+            await star.reply(update, samples=node.samples)
             del update

@@ -4,8 +4,9 @@
   gone, and waits for all of them. It chooses again whenever there is news.
 - Whoever asks is answered, once the node has reached their step, with its latest offer, even while it trains.
 - A peer's value for a later step will do. Waits then point only at nodes that are behind, and form no cycle.
-- Only a node that was itself away catches up: it joins the later round of a peer that it waits for, with that
-  peer's weights. Any other blends what it gets and trains every round.
+- A node whose peers are all gone stands still until one is back, or until the round's deadline.
+- Only a node that was itself offline or cut off catches up: it joins the later round of a peer that it waits
+  for, with that peer's weights. Any other blends what it gets and trains every round.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -35,6 +36,7 @@ class Gossip:
 
     async def _exchange_weights(self, weights: Vector, extra: Fields) -> Heard:
         node = self.node
+        weights = node.as_float32(weights)
         if node.terms.coding_operations:
             await self.charge_coding(weights.size * min(len(self._sides), node.clients - 1))
         heard = await self.step(Message(WEIGHTS, node.round, node.step, {WEIGHTS: weights, **extra}))
@@ -66,7 +68,7 @@ class Gossip:
     def _collect(self) -> Heard | None:
         post, stamp = self._post, self._stamp
         heard: Heard = []
-        complete, too_late = True, False
+        complete, too_late, silence = True, False, False
         for side, places in enumerate(self._sides):
             value = None
             for place in places:
@@ -88,11 +90,15 @@ class Gossip:
                 if peer.departed and (post.was_away or self.node.round == self.node.total_rounds):
                     too_late = True  # those behind it are finishing too: do not call on them one by one
                     break
+                silence = silence or not peer.departed
             heard.append(value)
         for peer in post.peers.values():
             if peer.told < peer.request <= stamp:
                 self._tell(peer, None)
-        if complete or self.node.overdue:
+        isolated = silence and complete and not too_late and not any(heard)
+        if isolated != self.node.isolated:
+            self.node.set_isolated(isolated)
+        if (complete and not isolated) or self.node.overdue:
             if too_late and post.was_away and not any(heard):
                 self.node.catch_up(self.node.total_rounds + 1, None)
             return self._end_step(heard)
@@ -101,7 +107,7 @@ class Gossip:
     def _end_step(self, heard: Heard) -> Heard:
         self._waiting = False
         if any(heard):
-            self.node.participants = 1
+            self.node.participants = [self.node.index]
         for peer in self._post.peers.values():
             inbox = peer.inbox
             while inbox and (inbox[0].round, inbox[0].step) <= self._stamp:  # it is of no more use
@@ -125,6 +131,7 @@ class Gossip:
     def _catch_up(self, peer: Peer) -> Heard:
         """Follow a peer that has gone on to a later round without this node, as one in lock-step cannot."""
         node, newest = self.node, peer.inbox[-1]
+        node.set_isolated(False)
         round = node.total_rounds + 1 if peer.departed else newest.round
         node.catch_up(round, newest[WEIGHTS] if newest.kind == WEIGHTS else None)
         return self._end_step([None] * len(self._sides))

@@ -4,12 +4,11 @@ What FIBFL++ gains by many passes, it gains by sitting next to other clients eac
 """
 
 from firma_net.protocols.fibfl import FibflOptions, Order
-from firma_net.protocols.options import Coding, LearningRate, Retention
+from firma_net.protocols.options import Coding, Retention
 from firma_net.wire.codecs import CodecSettings
 
 
 class LeanOptions(FibflOptions):
     codec: Coding = CodecSettings(kind="int4")
-    learning_rate: LearningRate = 0.001
     retention: Retention = 0.25
     order: Order = "rotating"

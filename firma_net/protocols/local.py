@@ -1,14 +1,13 @@
 """No exchange at all: what every protocol has to beat."""
 
 from firma_net.protocols.node import Node
-from firma_net.protocols.options import JointOptions, LearningRate, Optimizer
+from firma_net.protocols.options import JointOptions, Optimizer
 
 
 class LocalOptions(JointOptions):
     topology, lock_step = "none", True
 
     optimizer: Optimizer = "adam"
-    learning_rate: LearningRate = 0.001
 
     def planned_messages(self, clients: int, rounds: int) -> int:
         return 0

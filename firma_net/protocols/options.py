@@ -1,7 +1,8 @@
 """The options that protocols have in common."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -44,38 +45,62 @@ class Options(Settings):
         """What a star's client does to a copy of the model before it is scored."""
         return None
 
+    @property
+    def uses_head(self) -> bool:
+        """Whether it matters to this protocol which layers are the head."""
+        return bool(self.tuning) or (not self.shares_head and self.topology != "none")
+
     def planned_messages(self, clients: int, rounds: int) -> int:
         """How many messages a run without faults sends, so that an absurd one is refused at once."""
         return rounds * clients * min(2, clients - 1)
 
 
-class _Optimised(Options):
+class OptimizerOptions(Options):
+    # Near the best on the four named data sets; benchmarks/default_rates.py measures that.
+    default_rates: ClassVar[Mapping[str, float]] = {"sgd": 0.05, "adam": 0.002}
+
     optimizer: Optimizer = "sgd"
-    learning_rate: LearningRate = 0.01
+    learning_rate: LearningRate = Field(default_factory=float, description="The optimiser's step size.")
     momentum: Fraction = Field(0.9, lt=1, description="SGD's momentum, or Adam's β₁.")
+
+    @model_validator(mode="after")
+    def _rate_suits_optimizer(self) -> Self:
+        vars(self)["learning_rate"] = self.learning_rate or self.default_rates[self.optimizer]
+        return self
 
     def _phase(self, part: Part, epochs: int, *, lasting: bool = True) -> Phase:
         return Phase(part, epochs, self.optimizer, self.learning_rate, self.momentum, lasting)
 
 
-class JointOptions(_Optimised):
+class JointOptions(OptimizerOptions):
     """For a protocol that trains the whole model at once, with `node.train(options.training)`."""
 
-    keeps_momentum: ClassVar[bool] = True
-
     epochs: Epochs = Field(2, description="Epochs on the whole model, each round.")
+    keep_momentum: bool | None = Field(
+        None, description="Keep the optimiser's state from round to round; by default, except on a star."
+    )
+
+    @model_validator(mode="after")
+    def _stars_start_afresh(self) -> Self:
+        if self.keep_momentum is None:
+            vars(self)["keep_momentum"] = self.topology != "star"
+        return self
 
     @cached_property
     def training(self) -> Training:
-        return Training((self._phase("whole", self.epochs, lasting=self.keeps_momentum),))
+        return Training((self._phase("whole", self.epochs, lasting=bool(self.keep_momentum)),))
 
 
-class TwoPhaseOptions(_Optimised):
+class TwoPhaseOptions(OptimizerOptions):
     """For a protocol that trains the head and then the extractor. `epochs` sets both counts."""
 
     optimizer: Optimizer = "adam"
     head_epochs: HeadEpochs = 2
     extractor_epochs: Epochs = Field(2, description="Epochs on the extractor. `epochs` sets both counts.")
+
+    @property
+    def uses_head(self) -> bool:
+        return True
 
     @model_validator(mode="before")
     @classmethod

@@ -40,7 +40,18 @@ class Transport(Protocol):
 
 
 class Peer:
-    __slots__ = ("asked", "channel", "departed", "gone", "inbox", "index", "outbox", "request", "told")
+    __slots__ = (
+        "asked",
+        "channel",
+        "departed",
+        "gone",
+        "heard",
+        "inbox",
+        "index",
+        "outbox",
+        "request",
+        "told",
+    )
 
     def __init__(self, index: int, channel: Channel) -> None:
         self.index = index
@@ -51,6 +62,7 @@ class Peer:
 
     def start_afresh(self, channel: Channel) -> None:
         self.channel = channel
+        self.heard = False  # on this connection
         self.outbox: deque[Message] | None = None
         # The latest (round, step) on this connection: that we sent, that we asked for, that it asked for.
         self.told = self.asked = self.request = NEVER
@@ -61,6 +73,7 @@ class Post:
         self.peers: dict[int, Peer] = {}
         self.online = True
         self.was_away = False  # for so long that the others may have gone on without this node
+        self._cut_off = False  # a silence left it with no live connection, and nothing has come since
         self.failure_timeout = transport.failure_timeout
         self.observer: Callable[[Peer], None] = lambda peer: None  # told of all news of a peer
         self._transport, self._new_channel = transport, new_channel
@@ -116,6 +129,7 @@ class Post:
 
     def on_message(self, peer: Peer, message: Message) -> None:
         peer.inbox = [peer.inbox[-1], message] if peer.inbox else [message]
+        peer.heard, self._cut_off = True, False
         if message.asks:
             peer.request = message.round, message.step
         self.observer(peer)
@@ -152,7 +166,10 @@ class Post:
 
     def _connection_changed(self, index: int, *, gone: bool, departed: bool = False) -> None:
         peer = self.peer(index)
+        self.was_away |= self._cut_off and peer.gone and (departed or not gone)
         peer.gone, peer.departed = gone, departed
         peer.start_afresh(self._new_channel())
+        if gone and not departed:
+            self._cut_off = not any(other.heard for other in self.peers.values())
         self.observer(peer)
         self.check()

@@ -1,4 +1,4 @@
-"""The run folder: written whole or not at all, never over another, and read back."""
+"""The run folder: its files, written and read back."""
 
 import contextlib
 import csv
@@ -21,7 +21,7 @@ from firma_net.units import read_numbers
 if TYPE_CHECKING:
     import pandas
 
-FORMAT = 1
+FORMAT = 2
 Clock = Literal["simulated", "real"]
 _TABLES = {"rounds": ("history", Round), "clients": ("nodes", NodeRecord)}
 
@@ -94,13 +94,17 @@ class Results:
         folder = Path(folder)
         try:
             summary = json.loads((folder / "summary.json").read_text(encoding="utf-8-sig"))
-            if summary["format"] != FORMAT:
-                raise InputError(f"{folder} has format {summary['format']}; this firma-net reads {FORMAT}")
+            if summary["format"] not in range(1, FORMAT + 1):
+                raise InputError(
+                    f"{folder} has format {summary['format']}; this firma-net reads formats up to {FORMAT}"
+                )
             tables = {part: _read_table(folder / f"{table}.csv") for table, (part, _) in _TABLES.items()}
             entries = [
                 entry | {part: rows[number] for part, rows in tables.items()}
                 for number, entry in enumerate(summary["runs"])
             ]
+            if summary["format"] == 1:
+                entries = list(map(_from_format_1, entries))
             runs = TypeAdapter(tuple[Run, ...]).validate_python(entries)
             if any(not r.nodes or len(r.history) != e["rounds"] for r, e in zip(runs, entries, strict=True)):
                 raise ValueError("its tables lack rows that summary.json counts")
@@ -110,6 +114,13 @@ class Results:
         except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
             raise InputError(f"{folder} is not a run folder as firma-net wrote it: {cause}") from None
+
+
+def _from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 scored every client in every round, and did not say whether a run had been trained."""
+    clients = sum(node["accuracy"] is not None for node in entry["nodes"])
+    history = [row | {"clients_scored": clients if row["accuracy"] else 0} for row in entry["history"]]
+    return entry | {"history": history, "trained": clients > 0}
 
 
 def _read_table(path: Path) -> Mapping[int, Sequence[dict[str, Any]]]:

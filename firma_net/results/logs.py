@@ -27,9 +27,9 @@ def cell(text: str) -> str:
 
 
 class Logs:
-    def __init__(self, messages: TextIO, compute: TextIO) -> None:
+    def __init__(self, messages: TextIO, compute: TextIO, first_run: int = 0) -> None:
         self.messages, self.compute = messages, compute
-        self._runs = 0
+        self._runs = first_run
         messages.write(MESSAGE_COLUMNS)
         compute.write(COMPUTE_COLUMNS)
 

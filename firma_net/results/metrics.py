@@ -1,22 +1,79 @@
-"""Figures that sum up accuracies."""
+"""The table of metrics: every figure by which runs are ranked, with its unit and its direction."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
-import numpy as np
+from firma_net.results.records import Run
+from firma_net.units import format_bytes, format_seconds
 
-STEADY_ROUNDS = 5
+# The reasons why a run has no figure.
+NOT_REACHED, STOPPED_EARLY, NOT_TRAINED = "not reached", "stopped early", "not trained"
+EMPTY_ROUNDS, NOT_SCORED, DIVERGED = "empty rounds", "nobody scored", "diverged"
 
-
-def gini(accuracies: Sequence[float]) -> float:
-    """0 when all clients do equally well; towards 1 when one alone does."""
-    ranked = np.sort(accuracies)
-    if ranked[0] == ranked[-1]:
-        return 0.0
-    count = len(ranked)
-    return float(((2 * np.arange(1, count + 1) - count - 1) * ranked).sum() / (count * ranked.sum()))
+# The network model's measured errors, as shares; see docs/network.md.
+TIME_ERROR, BYTES_ERROR = 0.15, 0.02
 
 
-def unsteadiness(accuracy_by_round: Sequence[float]) -> float | None:
-    """The standard deviation of the accuracy over the last five rounds."""
-    last = accuracy_by_round[-STEADY_ROUNDS:]
-    return float(np.std(last)) if len(last) > 1 else None
+@dataclass(frozen=True)
+class Metric:
+    name: str  # as in summary.json
+    title: str
+    unit: Literal["fraction", "seconds", "bytes"]
+    figure: str  # an attribute of `Run`, and of `Round` if it is taken at the target
+    is_cost: bool = False  # lower is better
+    to_target: bool = False
+    model_error: float = 0.0
+
+    def read(self, run: Run) -> float | str:
+        """The run's figure, or the reason why it has none."""
+        if self.to_target and (round := run.target_round):
+            return float(getattr(round, self.figure))
+        if run.stopped:
+            return STOPPED_EARLY
+        if self.is_cost and not self.to_target:
+            return EMPTY_ROUNDS if run.hollow else float(getattr(run, self.figure))
+        if not run.trained:
+            return NOT_TRAINED
+        if self.to_target:
+            return NOT_REACHED
+        if (score := getattr(run, self.figure)) is None:
+            return DIVERGED if run.divergences else NOT_SCORED
+        return float(score)
+
+    def test_samples(self, run: Run) -> float:
+        """The size of one test set that would make this score as precise as it is."""
+        if self is POOLED_ACCURACY:
+            return sum(client.test_samples for client in run.clients)
+        sizes = [client.test_samples for client in run.scored_clients]
+        return len(sizes) ** 2 / math.fsum(1 / size for size in sizes)
+
+    def write(self, amount: float) -> str:
+        if self.unit == "fraction":
+            return f"{amount:.1%}"
+        size = format_seconds(abs(amount)) if self.unit == "seconds" else format_bytes(abs(amount))
+        return f"-{size}" if amount < 0 else size
+
+
+ACCURACY = Metric("accuracy", "accuracy", "fraction", "accuracy")
+POOLED_ACCURACY = Metric("pooled_accuracy", "pooled accuracy", "fraction", "pooled_accuracy")
+SECONDS = Metric(
+    "simulated_seconds",
+    "simulated time",
+    "seconds",
+    "simulated_seconds",
+    is_cost=True,
+    model_error=TIME_ERROR,
+)
+BYTES = Metric(
+    "message_bytes", "message bytes", "bytes", "message_bytes", is_cost=True, model_error=BYTES_ERROR
+)
+SECONDS_TO_TARGET = replace(SECONDS, name="seconds_to_target", title="time to target", to_target=True)
+BYTES_TO_TARGET = replace(BYTES, name="bytes_to_target", title="bytes to target", to_target=True)
+METRICS = (ACCURACY, POOLED_ACCURACY, SECONDS, BYTES, SECONDS_TO_TARGET, BYTES_TO_TARGET)
+
+
+def metrics_of(runs: Sequence[Run]) -> list[Metric]:
+    """Without training there are only time and bytes."""
+    return list(METRICS) if any(run.trained for run in runs) else [SECONDS, BYTES]

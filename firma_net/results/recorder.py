@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from firma_net.results.logs import Logs, cell
 from firma_net.results.records import Divergence, Heading, NodeRecord, Outage, Round, Run
@@ -19,11 +19,17 @@ class Stamped(Protocol):
     kind: str
 
 
+class ShardFacts(NamedTuple):
+    train_samples: int = 0
+    test_samples: int = 0
+    majority_accuracy: float | None = None
+
+
 class Recorder:
     """Nodes are indices into `names`: the clients, and then the server if there is one."""
 
     def __init__(
-        self, heading: Heading, names: Sequence[str], samples: Sequence[tuple[int, int]], logs: Logs | None
+        self, heading: Heading, names: Sequence[str], samples: Sequence[ShardFacts], logs: Logs | None
     ) -> None:
         self.heading, self.names = heading, names
         self.order: Sequence[int] = range(len(samples))  # the clients around the ring
@@ -125,6 +131,7 @@ class Recorder:
         end = self.now if stopped else self.board.seconds
         messages, size, wire = self.totals()
         place = {name: node for node, name in enumerate(self.names)}
+        broken = [Divergence(self.names[c], round, "outputs") for c, round in self.board.non_finite.items()]
         return Run(
             **vars(self.heading),
             simulated_seconds=end,
@@ -134,19 +141,20 @@ class Recorder:
             history=self.history(),
             nodes=tuple(self._node_record(node, end) for node in range(len(self.names))),
             outages=tuple(outage for outage in self.outages if outage.start <= end),
-            divergences=tuple(sorted(self.divergences, key=lambda d: (d.round, place[d.client]))),
+            divergences=tuple(sorted(self.divergences + broken, key=lambda d: (d.round, place[d.client]))),
             stopped=stopped,
         )
 
     def _node_record(self, node: int, end: float) -> NodeRecord:
-        sheet, is_client = self._sheets[node], node < len(self._samples)
+        sheet, shard = self._sheets[node], self._samples[node] if node < len(self._samples) else ShardFacts()
         waiting, transfer, compute, offline = sheet.seconds(end)
         return NodeRecord(
             self.names[node],
-            *(self._samples[node] if is_client else (0, 0)),
+            *(shard.train_samples, shard.test_samples),
             *(compute, transfer, waiting, offline),
             *(sheet.sent, sheet.received, sheet.trained),
-            accuracy=self.board.accuracies[node] if is_client else None,
+            accuracy=self.board.accuracies.get(node),
+            majority_accuracy=shard.majority_accuracy,
             pooled_accuracy=self.pooled_accuracies.get(node),
         )
 

@@ -1,10 +1,11 @@
 """The record of one protocol's run. Accuracies are fractions, and None where nothing was trained."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Collection, Iterable
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal, Self
 
-from firma_net.results.metrics import unsteadiness
+from firma_net.results.scores import unsteadiness
 
 Topology = Literal["ring", "star", "graph", "none"]
 WARM_UP = "warm-up"
@@ -21,10 +22,11 @@ class Round:
     messages: int
     message_bytes: int
     wire_bytes: int
-    participants: int  # the clients that had a peer's weights in time, or whose update the server used
+    participants: int  # the clients that trained and had a peer's weights in time, or whose update was used
     accuracy: float | None = None
     worst_accuracy: float | None = None
     gini: float | None = None
+    clients_scored: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,9 @@ class NodeRecord:
     sent_bytes: int
     received_bytes: int
     rounds_trained: int
-    accuracy: float | None = None
+    accuracy: float | None = None  # None for a client that was not scored at the end
     pooled_accuracy: float | None = None
+    majority_accuracy: float | None = None  # of always answering the commonest class of its training data
 
     @property
     def moved_bytes(self) -> int:
@@ -61,10 +64,11 @@ class Outage:
 
 @dataclass(frozen=True)
 class Divergence:
-    """A training that left non-finite weights, and was undone."""
+    """A training that left non-finite weights and was undone, or a model whose outputs were not finite."""
 
     client: str
     round: int
+    kind: Literal["training", "outputs"] = "training"
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,12 @@ class Heading:
     target_accuracy: float
     server_uplink: float | None  # bit/s; None on a real network
     server_downlink: float | None
+    _: KW_ONLY
+    trained: bool = False
+    codec: str | None = None
+    learning_rate: float | None = None
+    private_head: tuple[str, ...] = ()  # the layers of a user's model that were taken as the head
+    pooled_majority_accuracy: float | None = None
 
 
 @dataclass(frozen=True)
@@ -99,8 +109,25 @@ class Run(Heading):
         return self.nodes[:-1] if self.nodes[-1].node == "server" else self.nodes
 
     @property
+    def scored_clients(self) -> tuple[NodeRecord, ...]:
+        return tuple(client for client in self.clients if client.accuracy is not None)
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.history[-1].accuracy if self.history else None
+
+    @property
+    def pooled_accuracy(self) -> float | None:
+        return _mean(client.pooled_accuracy for client in self.clients)
+
+    @property
+    def majority_accuracy(self) -> float | None:
+        """What the scored clients would get by always answering their commonest class."""
+        return _mean(client.majority_accuracy for client in self.scored_clients)
+
+    @property
     def empty_rounds(self) -> int:
-        """Those in which no client took part: all were away, cut off or past the deadline."""
+        """Those in which no client took part: all were away, past the deadline, or diverged."""
         return sum(not round.participants for round in self.history)
 
     @property
@@ -123,13 +150,16 @@ class Run(Heading):
         """This run's entry in `summary.json`."""
         last = self.history[-1] if self.history else None
         target = self.target_round
-        pooled = [client.pooled_accuracy for client in self.clients if client.pooled_accuracy is not None]
         return {
             "label": self.label,
             "protocol": self.protocol,
             "topology": self.topology,
             "seed": self.seed,
             "varied": self.varied,
+            "trained": self.trained,
+            "codec": self.codec,
+            "learning_rate": self.learning_rate,
+            "private_head": list(self.private_head),
             "rounds": len(self.history),
             "planned_rounds": self.planned_rounds,
             "empty_rounds": self.empty_rounds,
@@ -137,7 +167,9 @@ class Run(Heading):
             "stopped": self.stopped,
             **{name: getattr(last, name, None) for name in _ROUND_SCORES},
             "unsteadiness": unsteadiness([r.accuracy for r in self.history if r.accuracy is not None]),
-            "pooled_accuracy": fmean(pooled) if pooled else None,
+            "pooled_accuracy": self.pooled_accuracy,
+            "majority_accuracy": self.majority_accuracy,
+            "pooled_majority_accuracy": self.pooled_majority_accuracy,
             "simulated_seconds": self.simulated_seconds,
             **{name: fmean(getattr(node, name) for node in self.clients or self.nodes) for name in _TIMES},
             "messages": self.messages,
@@ -157,6 +189,22 @@ class Run(Heading):
             "divergences": [asdict(divergence) for divergence in self.divergences],
         }
 
+    def scored_on(self, clients: Collection[str]) -> Self:
+        """With final scores that count only `clients`, who must be among those scored."""
+        if len(clients) == len(self.scored_clients):
+            return self
+        # Only a sample of the clients has a pooled score, and perhaps none of these.
+        any_pooled = any(n.pooled_accuracy is not None for n in self.nodes if n.node in clients)
+        nodes = tuple(
+            node
+            if node.node in clients
+            else replace(node, accuracy=None, pooled_accuracy=None if any_pooled else node.pooled_accuracy)
+            for node in self.nodes
+        )
+        accuracy = _mean(node.accuracy for node in nodes)
+        last = replace(self.history[-1], accuracy=accuracy, clients_scored=len(clients))
+        return replace(self, nodes=nodes, history=(*self.history[:-1], last))
+
     def with_scores_of(self, trained: "Run") -> Self:
         """This estimate's times and bytes, beside the accuracies of the same training on another network."""
         history = _take(_ROUND_SCORES, self.history, trained.history)
@@ -164,8 +212,13 @@ class Run(Heading):
         return replace(self, history=history, nodes=nodes, divergences=trained.divergences)
 
 
-_ROUND_SCORES = ("accuracy", "worst_accuracy", "gini")
+_ROUND_SCORES = ("accuracy", "worst_accuracy", "gini", "clients_scored")
 _TIMES = ("compute_seconds", "transfer_seconds", "waiting_seconds", "offline_seconds")
+
+
+def _mean(figures: Iterable[float | None]) -> float | None:
+    known = [figure for figure in figures if figure is not None]
+    return fmean(known) if known else None
 
 
 def _take(names: tuple[str, ...], records: tuple[Any, ...], donors: tuple[Any, ...]) -> tuple[Any, ...]:

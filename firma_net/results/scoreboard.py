@@ -2,15 +2,18 @@
 
 A round is over once some client has ended it and no client holds it open. A client holds its next round open
 unless it is absent, or has overrun a deadline that another one met.
+
+On every topology, a round's accuracy counts the clients that have ever taken part and are not absent.
 """
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from firma_net.results.metrics import gini
+from firma_net.results.scores import gini
 
 
 @dataclass(frozen=True)
@@ -27,17 +30,25 @@ class Tally:
 
     seconds: float = 0.0
     participants: int = 0
+    newcomers: list[int] = field(
+        default_factory=list
+    )  # participants that may be taking part for the first time
+    absent: frozenset[int] = frozenset()
     ended: bool = False  # by some client
     on_time: bool = False
     phase: str = ""
     scores: list[Score] = field(default_factory=list)
-    figures: tuple[float, ...] = ()  # accuracy, worst accuracy and Gini, once the scores are in
+    figures: tuple[float, float, float, int] | tuple[()] = ()  # accuracy, worst, Gini and clients scored
 
 
 class Scoreboard:
     def __init__(self, clients: int, rounds: int) -> None:
         self.scored: list[Tally] = []
-        self.accuracies: list[float | None] = [None] * clients
+        self.accuracies: dict[int, float] = {}  # of the clients that the last scored round counts
+        self.non_finite: dict[int, int] = {}  # the first round in which a client's outputs were not finite
+        self._latest: dict[int, float] = {}
+        self._took_part: set[int] = set()
+        self._absent: set[int] = set()
         self.rounds_over, self.complete = 0, False
         self.seconds = 0.0  # when the last of those ended
         self._rounds = rounds
@@ -53,32 +64,39 @@ class Scoreboard:
             self._open[max(round, self.rounds_over + 1)].scores.append(score)
 
     def client_ended(
-        self, client: int, round: int, now: float, phase: str, participants: int, score: Score | None
+        self, client: int, round: int, now: float, phase: str, took_part: bool, score: Score | None
     ) -> None:
+        if took_part and client not in self._took_part:
+            self._open[max(round, self.rounds_over + 1)].newcomers.append(client)
         if round > self.rounds_over:
             tally = self._open[round]
             tally.seconds, tally.phase = now, phase
-            tally.ended, tally.participants = True, tally.participants + participants
-            tally.on_time |= self._places[client][1] != "late"
+            tally.ended, tally.participants = True, tally.participants + took_part
+            tally.on_time |= self._places[client][1] == "present"
         self.client_passed(client, round, score)
 
     def client_passed(self, client: int, round: int, score: Score | None) -> None:
         """The client has nothing more to do in `round` or before it."""
         self.add_score(round, score)
-        self._place(client, round + 1, "present")
+        self._place(client, round + 1, "absent" if client in self._absent else "present")
 
     def server_ended(
-        self, round: int, now: float, participants: int, scores: list[Score], phase: str = ""
+        self, round: int, now: float, participants: list[int], scores: list[Score], phase: str = ""
     ) -> None:
         tally = self._open[round]
-        tally.seconds, tally.participants, tally.phase = now, participants, phase
+        tally.seconds, tally.participants, tally.phase = now, len(participants), phase
+        tally.newcomers += participants
         tally.scores += scores
         self._close()
 
-    def set_standing(self, client: int, standing: str) -> None:
-        """`present`, `late` or `absent`."""
-        if standing != self._places[client][1]:
-            self._place(client, self._places[client][0], standing)
+    def set_absent(self, client: int, absent: bool) -> None:
+        if absent != (client in self._absent):
+            self._absent ^= {client}
+            self._place(client, self._places[client][0], "absent" if absent else "present")
+
+    def set_late(self, client: int) -> None:
+        if self._places[client][1] == "present":
+            self._place(client, self._places[client][0], "late")
 
     def _place(self, client: int, round: int, standing: str) -> None:
         self._census[self._places[client]] -= 1
@@ -106,6 +124,7 @@ class Scoreboard:
         self.complete = self.rounds_over >= self._rounds
         tally = self._open.pop(self.rounds_over)
         self.seconds = tally.seconds = max(tally.seconds, self.seconds)
+        tally.absent = frozenset(self._absent)
         self._unscored.append(tally)
         self.collect()
 
@@ -113,10 +132,20 @@ class Scoreboard:
         """Move the rounds that are over, and whose scores are in, to `scored`."""
         while self._unscored and (wait or all(s.accuracies.done() for s in self._unscored[0].scores)):
             tally = self._unscored[0]
-            for score, values in [(score, score.accuracies.result()) for score in tally.scores]:
-                for client, accuracy in zip(score.clients, values, strict=True):
-                    self.accuracies[client] = accuracy
-            if known := [accuracy for accuracy in self.accuracies if accuracy is not None]:
-                tally.figures = fmean(known), min(known), gini(known)
-            tally.scores = []
+            for score in tally.scores:
+                self._latest.update(zip(score.clients, score.accuracies.result(), strict=True))
+            self._took_part.update(tally.newcomers)
+            if self._latest:
+                self._sum_up(tally)
+            tally.scores, tally.newcomers, tally.absent = [], [], frozenset()
             self.scored.append(self._unscored.popleft())
+
+    def _sum_up(self, tally: Tally) -> None:
+        counted = {c: self._latest[c] for c in sorted(self._took_part - tally.absent) if c in self._latest}
+        broken = [client for client, accuracy in counted.items() if math.isnan(accuracy)]
+        for client in broken:
+            self.non_finite.setdefault(client, len(self.scored) + 1)
+        # A mean of the others would hide them.
+        self.accuracies = {} if broken else counted
+        if known := list(self.accuracies.values()):
+            tally.figures = fmean(known), min(known), gini(known), len(known)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.data.load import load_shards
-from firma_net.data.shards import Shards
+from firma_net.data.shards import Rows, Shards
 from firma_net.errors import InputError
 from firma_net.learning.blueprint import blueprint
 from firma_net.learning.trainer import Blueprint, Vector, Weights
@@ -16,10 +16,10 @@ from firma_net.network.clock import Clock
 from firma_net.network.faults import Faults
 from firma_net.network.model import Network
 from firma_net.protocols.node import Host, Node, Terms
-from firma_net.protocols.options import Options
+from firma_net.protocols.options import OptimizerOptions, Options
 from firma_net.protocols.post import Post, Transport
 from firma_net.results.logs import Logs
-from firma_net.results.recorder import Recorder
+from firma_net.results.recorder import Recorder, ShardFacts
 from firma_net.results.records import Heading
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
@@ -34,6 +34,7 @@ class Federation:
     blueprint: Blueprint
     faults: Faults
     server_rates: tuple[float | None, float | None]  # None on a real network
+    training: bool
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -53,15 +54,32 @@ class Federation:
     def recorder(self, options: Options, logs: Logs | None) -> Recorder:
         scenario, train, test = self.scenario, self.shards.train, self.shards.test
         plan = scenario.seed, scenario.rounds, scenario.target_accuracy
-        heading = Heading(options.label, options.name, options.topology, *plan, *self.server_rates)
-        samples = [(len(own), len(held)) for own, held in zip(train.rows, test.rows, strict=True)]
+        heading = Heading(
+            *(options.label, options.name, options.topology, *plan, *self.server_rates),
+            trained=self.training,
+            codec=options.codec.name if options.topology != "none" else None,
+            learning_rate=options.learning_rate if isinstance(options, OptimizerOptions) else None,
+            private_head=self.blueprint.head_layers if options.uses_head else (),
+            pooled_majority_accuracy=self._majority_accuracy(slice(None), slice(None)),
+        )
+        samples = [
+            ShardFacts(len(own), len(held), self._majority_accuracy(own, held))
+            for own, held in zip(train.rows, test.rows, strict=True)
+        ]
         return Recorder(heading, self.members(options), samples, logs)
+
+    def _majority_accuracy(self, train_rows: Rows | slice, test_rows: Rows | slice) -> float | None:
+        """Of always answering the commonest class of the training rows."""
+        if not self.training or not len(labels := self.shards.train.y[train_rows]):
+            return None
+        return float(np.mean(self.shards.test.y[test_rows] == np.bincount(labels).argmax()))
 
     def node(self, index: int, options: Options, first: Weights, host: Host, transport: Transport) -> Node:
         scenario, codec = self.scenario, options.codec.build()
         coding = codec.operations if codec else 0.0
-        terms = Terms(scenario.clients, scenario.rounds, scenario.seed, options.deadline, coding)
-        post = Post(transport, lambda: Channel(codec, first.shared))
+        buffers = [span for span in self.blueprint.buffers if span.stop <= self.shared_size(options)]
+        terms = Terms(scenario.clients, scenario.rounds, scenario.seed, options.deadline, coding, buffers)
+        post = Post(transport, lambda: Channel(codec, first.shared, buffers))
         return Node(index, terms, self._class_counts(index), first, host, post)
 
     def _class_counts(self, index: int) -> NDArray[np.int64]:
@@ -99,9 +117,14 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
                 f"{options.label} shares only the extractor, and this model is all head; "
                 "add a layer before the head, or name a smaller head with model.private"
             )
+    if scenario.model.private and not sizes.head_size:
+        raise InputError(
+            f"model.private would keep nothing private: {', '.join(scenario.model.private)} is frozen, "
+            "so it never travels anyway; name layers that train"
+        )
     if training:
         _check_memory(scenario.clients, sizes)
-    return Federation(scenario, shards, sizes, faults, server_rates)
+    return Federation(scenario, shards, sizes, faults, server_rates, training)
 
 
 def _check_memory(clients: int, sizes: Blueprint) -> None:

@@ -10,23 +10,24 @@ from firma_net.learning.trainer import Blueprint, Part, Trained, Trainer, Traini
 from firma_net.network.clock import Clock, Timer
 from firma_net.results.recorder import Recorder
 from firma_net.runtime.judge import Judge
+from firma_net.runtime.presence import Presence
 
 
 class SimulatedHost:
     def __init__(
         self, node: int, speed: float, samples: int, blueprint: Blueprint, trainer: Trainer, judge: Judge,
-        clock: Clock, recorder: Recorder,
+        clock: Clock, recorder: Recorder, presence: Presence,
     ) -> None:  # fmt: skip
         self._node, self._speed, self._samples, self._blueprint = node, speed, samples, blueprint
         self._trainer, self._judge, self._clock, self._recorder = trainer, judge, clock, recorder
-        self._online = True
+        self._presence, self._online = presence, True
         self._work: asyncio.Future[None] | None = None
         self._timer: Timer | None = None
 
-    async def train(self, weights: Weights, training: Training, round: int) -> Trained:
+    async def train(self, weights: Weights, training: Training, round: int, repeat: int) -> Trained:
         if not self._samples:
             raise ValueError("the server has no data to train on")
-        job = self._trainer.train(self._node, weights, training, round)
+        job = self._trainer.train(self._node, weights, training, round, repeat)
         await self.compute(self._blueprint.operations(training, self._samples), round)
         trained = job.result()
         self._judge.note_head(self._node, trained.weights.private)
@@ -72,13 +73,14 @@ class SimulatedHost:
     def forget(self, part: Part) -> None:
         self._trainer.forget(self._node, part)
 
-    def round_ended(self, round: int, weights: Weights, phase: str, participants: int) -> None:
+    def round_ended(self, round: int, weights: Weights, phase: str, participants: list[int]) -> None:
         board, now = self._recorder.board, self._clock.now
         self._recorder.now = now
         if self._samples:
-            board.client_ended(
-                self._node, round, now, phase, participants, self._judge.score(self._node, weights)
+            score = self._judge.score(
+                self._node, weights, final=round == self._recorder.heading.planned_rounds
             )
+            board.client_ended(self._node, round, now, phase, bool(participants), score)
         else:
             board.server_ended(round, now, participants, self._judge.score_all(weights))
 
@@ -89,8 +91,11 @@ class SimulatedHost:
     def deadline_passed(self) -> bool:
         late = self._work is not None and self._samples > 0
         if late and self._online:
-            self._recorder.board.set_standing(self._node, "late")
+            self._recorder.board.set_late(self._node)
         return late
+
+    def set_isolated(self, isolated: bool) -> None:
+        self._presence.set_isolated(self._node, isolated)
 
     def order_adopted(self, order: list[int]) -> None:
         self._recorder.order = order

@@ -10,6 +10,7 @@ from typing import Any
 from simpy.core import EmptySchedule
 
 from firma_net.network.clock import Clock
+from firma_net.runtime.actor import watch_task
 
 
 class _Call:
@@ -85,7 +86,7 @@ class SimulatedLoop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
-        return _Task(next(self._numbers), coro, loop=self, **options)
+        return watch_task(_Task(next(self._numbers), coro, loop=self, **options))
 
     get_debug = staticmethod(bool)  # False, without a Python call for every new future
 

@@ -8,12 +8,14 @@ import threading
 from collections.abc import Iterator
 from functools import partial
 
-from firma_net.errors import RunError
+from firma_net.errors import RunError, users_traceback
 from firma_net.learning.trainer import Trainer
 from firma_net.learning.workers import Workers
 from firma_net.network.clock import Clock
 from firma_net.network.faults import Severance
 from firma_net.network.model import Network
+from firma_net.protocols.catalogue import BUILT_IN
+from firma_net.protocols.node import Node
 from firma_net.protocols.options import Options
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder, Watcher
@@ -25,6 +27,7 @@ from firma_net.runtime.federation import Federation
 from firma_net.runtime.host import SimulatedHost
 from firma_net.runtime.judge import Judge
 from firma_net.runtime.loop import SimulatedLoop
+from firma_net.runtime.presence import NO_PATH, Presence
 from firma_net.units import format_seconds
 
 GC_THRESHOLD = 200_000  # messages under way form no cycles, and scanning them slows an estimate by a tenth
@@ -78,11 +81,20 @@ class Simulation:
         self.wiring = Wiring(clock, network, recorder, scenario.network.failure_timeout)
         first = federation.cut(options, trainer.first_weights())
         self._judge = Judge(trainer, first, scenario.clients, options.tuning)
+        self._presence = Presence(recorder, scenario.clients, scenario.network.failure_timeout)
         speeds = scenario.compute.speeds(names, scenario.seed)
         samples = [*map(len, federation.shards.train.rows), 0]
         self._hosts = [
             SimulatedHost(
-                n, speeds[n], samples[n], federation.blueprint, trainer, self._judge, clock, recorder
+                n,
+                speeds[n],
+                samples[n],
+                federation.blueprint,
+                trainer,
+                self._judge,
+                clock,
+                recorder,
+                self._presence,
             )
             for n in range(len(recorder.names))
         ]
@@ -92,13 +104,11 @@ class Simulation:
         ]
         for node in self.nodes:
             node.shared = first.shared
-        if options.topology != "star" and (scenario.has_faults or options.deadline or not options.lock_step):
-            for score in self._judge.score_all(first):  # for a client that never gets to end a round
-                recorder.board.add_score(1, score)
         self._tasks: list[asyncio.Task[None]] = []
         self._running = len(self.nodes)
         self._outages_this_round = (0, 0)
-        self._over = False
+        self._over = self._disconnected = False
+        self._deadlock: str | None = None
         self._stopped: str | None = None
         self._error: BaseException | None = None
 
@@ -110,16 +120,23 @@ class Simulation:
             self._tasks[-1].add_done_callback(self._task_ended)
         try:
             if not self._loop.run_until(lambda: board.complete or self._over or stopping()):
-                self._end(self._explain_standstill())
+                self._explain_standstill()
             self._wind_up()
             if self._error:
                 raise self._error
+            if self._deadlock:
+                raise RunError(f"{self._options.label} is deadlocked: {self._deadlock}")
             board.collect(wait=True)
-            if board.rounds_over:
-                self._recorder.pooled_accuracies = self._judge.pooled_accuracies()
+            self._recorder.pooled_accuracies = self._judge.pooled_accuracies(board.accuracies)
         except RunError:
             if not stopping():  # otherwise it only says that the workers were stopped
                 raise
+        except Exception as error:
+            if isinstance(error, OSError) or self._options.name in BUILT_IN:
+                raise
+            raise RunError(
+                f"{self._options.label} failed in a callback:\n{users_traceback(error)}"
+            ) from error
         if len(board.scored) < self._recorder.heading.planned_rounds:
             return self._recorder.finish(self._stopped or INTERRUPTED)
         return self._recorder.finish()
@@ -141,16 +158,28 @@ class Simulation:
         elif not self._running and not task.cancelled():
             self._end(f"the protocol ended after round {self._recorder.board.rounds_over}")
 
-    def _explain_standstill(self) -> str:
-        names = self._recorder.names
+    def _explain_standstill(self) -> None:
+        """Nothing is left to happen, either through the scenario's faults or through the protocol's own."""
+        if waits := self._who_waits():
+            self._deadlock = waits
+        elif self._tasks[-1].done() and self.nodes[-1].is_server:
+            self._end(f"the protocol ended after round {self._recorder.board.rounds_over}")
+        else:
+            self._end(NO_PATH)
+
+    def _who_waits(self) -> str:
+        """Empty if all who wait do so for a path to come back."""
+        names, star = self._recorder.names, self._options.topology == "star"
         stuck = [node for node in self.nodes if not self._tasks[node.index].done() and node.post.online]
-        if not stuck:
-            return "every client that had not finished went offline for good"
-        waits = []
-        for node in stuck[:5]:
+        if all(node.isolated or (star and not node.is_server) for node in stuck):
+            return ""
+
+        def wait(node: Node) -> str:
             peers = ", ".join(names[peer] for peer in node.post.awaited()[:5])
-            waits.append(f"{names[node.index]} waits in round {node.round} for {peers or 'no peer'}")
-        return f"deadlock: {'; '.join(waits)}" + (f"; and {len(stuck) - 5} more" if len(stuck) > 5 else "")
+            return f"{names[node.index]} waits in round {node.round} for {peers or 'no peer'}"
+
+        stuck.sort(key=lambda node: not node.is_server)
+        return "; ".join(map(wait, stuck[:5])) + (f"; and {len(stuck) - 5} more" if len(stuck) > 5 else "")
 
     def _schedule_faults(self) -> None:
         faults = self._federation.faults
@@ -163,7 +192,14 @@ class Simulation:
 
     def _set_cut(self, number: int, cut: Severance, active: bool, _: object) -> None:
         self._recorder.set_cut(number, cut.description, active, self._clock.now)
+        self._presence.set_cut(cut, active)
         self.wiring.set_cut(cut, active)
+        if cut.end == math.inf:
+            self._check_connected()
+
+    def _check_connected(self) -> None:
+        """With no path left for good, churn must end too, or the nodes would stand still for ever."""
+        self._disconnected = not self._options.deadline and self._presence.disconnected_for_good
 
     def _await_outage(self, node: int, outages: Iterator[tuple[float, float]]) -> None:
         if outage := next(outages, None):
@@ -171,23 +207,21 @@ class Simulation:
             self._loop.call_at(start, self._go_offline, node, end - start, outages)
 
     def _go_offline(self, node: int, seconds: float, outages: Iterator[tuple[float, float]]) -> None:
+        if self._disconnected:
+            return
         self.nodes[node].post.on_offline()
         self._set_online(node, False)
-        if seconds >= self.wiring.failure_timeout:
-            self._loop.call_later(self.wiring.failure_timeout, self._mark_absent, node)
+        self._presence.set_offline(node, seconds)
         if seconds < math.inf:
             self._loop.call_later(seconds, self._come_back, node, seconds, outages)
         elif self.nodes[node].is_server:
             self._end(f"the server went offline for good at {format_seconds(self._clock.now)}")
+        else:
+            self._check_connected()
         self._guard_against_endless_round()
 
-    def _mark_absent(self, node: int) -> None:
-        if self._options.topology != "star":
-            self._recorder.board.set_standing(node, "absent")
-
     def _come_back(self, node: int, seconds: float, outages: Iterator[tuple[float, float]]) -> None:
-        if self._options.topology != "star":
-            self._recorder.board.set_standing(node, "present")
+        self._presence.set_offline(node, 0)
         self._set_online(node, True)
         self.nodes[node].post.on_online(seconds)
         self._await_outage(node, outages)
@@ -201,4 +235,6 @@ class Simulation:
         round, (last_round, count) = self._recorder.board.rounds_over + 1, self._outages_this_round
         self._outages_this_round = round, count + 1 if round == last_round else 1
         if count > MOST_OUTAGES_A_ROUND * math.sqrt(len(self.nodes)):
-            self._end(f"round {round} did not end in the time of {count:,} outages")
+            self._end(reason := f"round {round} did not end in the time of {count:,} outages")
+            if self._options.name not in BUILT_IN and (waits := self._who_waits()):
+                self._deadlock = f"{reason}; {waits}"

@@ -22,7 +22,7 @@ from firma_net.network.faults import Availability, Churn, Cut, Dropout
 from firma_net.network.model import MAX_CLIENTS
 from firma_net.network.settings import ComputeSettings, NetworkSettings
 from firma_net.protocols.catalogue import definition, resolve_name
-from firma_net.protocols.options import Options
+from firma_net.protocols.options import OptimizerOptions, Options
 from firma_net.settings import Count, Settings
 from firma_net.units import Fraction
 
@@ -70,6 +70,26 @@ def _with_labels(protocols: tuple[Options, ...]) -> tuple[Options, ...]:
     return tuple(options.model_copy(update={"label": label(options)}) for options in protocols)
 
 
+def _with_training(protocols: tuple[Options, ...], training: TrainingSettings) -> tuple[Options, ...]:
+    """Each entry takes the `training` section's optimiser and rate, unless it gives its own."""
+    common = {key: value for key in ("optimizer", "learning_rate") if (value := getattr(training, key))}
+    taken = [
+        {key: value for key, value in common.items() if key not in options.model_fields_set}
+        if isinstance(options, OptimizerOptions)
+        else {}
+        for options in protocols
+    ]
+    for key in common:
+        if not any(key in own for own in taken):
+            raise ValueError(f"training.{key} would do nothing, since each entry has its own; leave one out")
+    return tuple(
+        options.model_validate({key: getattr(options, key) for key in options.model_fields_set} | own)
+        if own
+        else options
+        for options, own in zip(protocols, taken, strict=True)
+    )
+
+
 Clients = Annotated[Count, Field(ge=1, le=MAX_CLIENTS)]
 ProtocolEntry = Annotated[
     Options, PlainValidator(_read_protocol), PlainSerializer(lambda options: options.model_dump(mode="json"))
@@ -112,6 +132,13 @@ class Scenario(Settings):
         if not 1 <= len(protocols) <= MAX_PROTOCOLS:
             raise ValueError(f"expected from 1 to {MAX_PROTOCOLS} protocols")
         protocols = _with_labels(protocols)
+        if training := info.data.get("training"):
+            protocols = _with_training(protocols, training)
+        if (model := info.data.get("model")) and model.private and not any(p.uses_head for p in protocols):
+            raise ValueError(
+                "model.private would do nothing, since none of these keeps a private head; "
+                "add one that does, such as fedrep, or leave model.private out"
+            )
         label, times = Counter(options.label for options in protocols).most_common(1)[0]
         if times > 1:
             raise ValueError(f"'{label}' is listed {times} times; give each its own label")

@@ -6,6 +6,7 @@ from pathlib import Path
 from firma_net.results.folder import Results
 from firma_net.scenario.draft import Overrides, Source, load_scenario
 from firma_net.studies.comparison import compare
+from firma_net.studies.findings import Failure, StudyResults
 
 
 def simulate(
@@ -15,34 +16,32 @@ def simulate(
     out: str | Path | None = None,
     workers: int | None = None,
     device: str = "cpu",
-) -> Results:
+) -> StudyResults:
     """Train each protocol of `scenario`, a YAML file or a mapping, on its simulated network.
 
     `overrides` changes dotted keys, as in `{"network.loss": "2%"}`. Nothing is written unless `out` names a
-    new folder. Ctrl-C is passed on, after the finished rounds have been stored there.
+    folder. Each run is stored there as it ends, and the same call goes on after a failure or Ctrl-C.
     """
     checked, folder = load_scenario(scenario, overrides), Path(out) if out else None
     return _whole(compare(checked, training=True, out=folder, workers=workers, device=device))
 
 
-def estimate(scenario: Source, overrides: Overrides = (), *, out: str | Path | None = None) -> Results:
+def estimate(scenario: Source, overrides: Overrides = (), *, out: str | Path | None = None) -> StudyResults:
     """The times and bytes of `simulate`, with no training. Accuracies are None."""
     return _whole(compare(load_scenario(scenario, overrides), training=False, out=Path(out) if out else None))
 
 
-def load(folder: str | Path) -> Results:
+def load(folder: str | Path) -> StudyResults:
     """A stored run or sweep."""
-    from firma_net.studies.findings import Failure, SweepResults
 
     results = Results.load(folder)
     summary = json.loads(Path(folder, "summary.json").read_text(encoding="utf-8-sig"))
-    if "failures" not in summary:
-        return results
-    failures = tuple(Failure(**failure) for failure in summary["failures"])
-    return SweepResults(**vars(results), failures=failures, planned_runs=summary["planned_runs"])
+    failures = tuple(Failure(**failure) for failure in summary.get("failures", ()))
+    planned = summary.get("planned_runs", len(results.runs))
+    return StudyResults(**vars(results), failures=failures, planned_runs=planned)
 
 
-def _whole(results: Results) -> Results:
+def _whole(results: StudyResults) -> StudyResults:
     if results.interrupted:  # a script's loop must stop, and not go on with half a run for a whole one
         raise KeyboardInterrupt
     return results

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from firma_net.results.records import Run
-from firma_net.studies.statistics import identity
+from firma_net.studies.verdict import identity
 from firma_net.units import Dimension, read_numbers
 
 # Each of these says what the rest of a mapping is about: `dirichlet 0.5`, and `mnist` without its folder.

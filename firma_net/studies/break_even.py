@@ -1,12 +1,15 @@
 """Where, along one numeric key, the lead passes from one protocol to another."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
+from firma_net.results.metrics import Metric
 from firma_net.studies.axes import Axis
-from firma_net.studies.statistics import Mean, Metric, Point, identity, mean_of
+from firma_net.studies.intervals import Mean, mean_of
+from firma_net.studies.verdict import Point, identity
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Crossing:
     between: tuple[float, float]  # the nearest grid values at which one of the two leads
     leader_below: str
     leader_above: str
-    # The stretch in which the paired interval includes zero. An end is None where the grid ends first,
+    # The stretch in which the lead is within the noise. An end is None where the grid ends first,
     # and the whole is None with one seed.
     interval: tuple[float | None, float | None] | None
 
@@ -29,28 +32,31 @@ class BreakEven:
     first: str
     second: str
     crossings: tuple[Crossing, ...]
-    leader: str | None  # with no crossing, who has the better mean wherever they differ
-    compared: int  # at how many grid values both have a figure in every seed
-    established: int  # at how many of those the paired interval excludes zero
+    leader: str | None  # with no crossing, who is ahead wherever they differ
+    compared: int  # at how many grid values the two can be ranked
+    established: int  # at how many of those the lead is beyond the noise
+    alone: Mapping[str, int]  # of the other values, at how many this one alone has a figure
 
     def sentence(self) -> str:
         total, pair = len(self.axis.values), f"{self.first} and {self.second}"
+        alone = "".join(f" Only {label} has a figure at {n} of them." for label, n in self.alone.items())
         if not self.compared:
-            return f"{pair} cannot be compared at any value."
+            return f"{pair} cannot be compared at any of the {total} values.{alone}"
+        where = "in this range" if self.compared == total else "where the two can be compared"
         if self.crossings:
-            text = "; ".join(map(self._describe, self.crossings))
-            text = f"{pair} break even {text}"
+            text = f"{pair} break even {'; '.join(map(self._describe, self.crossings))}"
         elif self.leader:
             other = self.second if self.leader == self.first else self.first
-            text = f"No break-even in this range: {self.leader} is never behind {other}"
+            text = f"No break-even {where}: {self.leader} is level with {other} or ahead"
             if not self.established:
                 text += " (not established)"
             elif self.established < self.compared:
                 text += f" (established at {self.established} of {self.compared} values)"
         else:
-            text = f"No break-even in this range: {pair} are level"
-        gaps = f" They cannot be compared at {total - self.compared} of {total} values."
-        return f"{text}.{gaps if self.compared < total else ''}"
+            text = f"No break-even {where}: {pair} are level"
+        if self.compared == total:
+            return f"{text}."
+        return f"{text}. They cannot be compared at {total - self.compared} of {total} values.{alone}"
 
     def _describe(self, crossing: Crossing) -> str:
         write = self.axis.write
@@ -63,9 +69,9 @@ class BreakEven:
         if not crossing.interval:
             return "one seed, not established"
         low, high = (None if end is None else self.axis.write(end) for end in crossing.interval)
-        if low == high:
-            return "the seeds agree" if low else "not established: the 95% interval spans the grid"
-        return f"95% over seeds: {low or 'below the grid'} to {high or 'above the grid'}"
+        if not low and not high:
+            return "not established: the noise spans the grid"
+        return f"within the noise from {low or 'below the grid'} to {high or 'above the grid'}"
 
 
 def break_evens(points: Sequence[Point], axis: Axis, metric: Metric) -> list[BreakEven]:
@@ -81,7 +87,12 @@ def break_evens(points: Sequence[Point], axis: Axis, metric: Metric) -> list[Bre
 def _break_even(line: Sequence[Point], axis: Axis, metric: Metric, first: str, second: str) -> BreakEven:
     assert axis.numbers
     leads = [_lead(point, first, second, metric, axis.log) for point in line]
-    decided = [(place, first if lead.value > 0 else second) for place, lead in enumerate(leads) if lead.value]
+    # Where one misses the target, the other's lead is known only from below. It has a sign, and no size.
+    signs = [
+        lead if lead.value is not None else _bounded_lead(point, first, second, metric)
+        for point, lead in zip(line, leads, strict=True)
+    ]
+    decided = [(place, first if lead.value > 0 else second) for place, lead in enumerate(signs) if lead.value]
     crossings = []
     for (left, below), (right, above) in pairwise(decided):
         if below != above:
@@ -90,9 +101,27 @@ def _break_even(line: Sequence[Point], axis: Axis, metric: Metric, first: str, s
                 Crossing(value, (axis.numbers[left], axis.numbers[right]), below, above, interval)
             )
     leader = decided[0][1] if decided and not crossings else None
-    compared = sum(lead.value is not None for lead in leads)
-    established = sum(map(_excludes_zero, leads))
-    return BreakEven(metric, axis, first, second, tuple(crossings), leader, compared, established)
+    unranked = [point for point, lead in zip(line, signs, strict=True) if lead.value is None]
+    alone = Counter(
+        label
+        for point in unranked
+        for label in (first, second)
+        if point.mean(label, metric).value is not None
+    )
+    compared, established = len(line) - len(unranked), sum(map(_excludes_zero, signs))
+    return BreakEven(metric, axis, first, second, tuple(crossings), leader, compared, established, alone)
+
+
+def _with_noise(point: Point, first: str, second: str, metric: Metric) -> Mean:
+    lead, noise = point.lead(first, second, metric)
+    return lead if lead.margin is None else replace(lead, margin=max(lead.margin, noise))
+
+
+def _bounded_lead(point: Point, first: str, second: str, metric: Metric) -> Mean:
+    for sign, pair in ((1, (first, second)), (-1, (second, first))):
+        if (lead := _with_noise(point, *pair, metric)).value is not None and lead.value > 0:
+            return replace(lead, value=sign * lead.value)
+    return Mean(0)
 
 
 def _lead(point: Point, first: str, second: str, metric: Metric, log: bool) -> Mean:
@@ -101,10 +130,10 @@ def _lead(point: Point, first: str, second: str, metric: Metric, log: bool) -> M
     On a log axis a cost's is scaled to the logarithm of the two means' ratio. Time goes about as a power of
     bandwidth or size, so that is nearly straight between grid values, where the difference is far from it.
     """
-    if not metric.is_cost:
-        return point.difference(first, second, metric)
-    lead = point.difference(second, first, metric)
-    if not log or lead.value is None:
+    if (difference := point.difference(first, second, metric)).value is None:
+        return difference
+    lead = _with_noise(point, first, second, metric)
+    if not log or not metric.is_cost or lead.value is None:
         return lead
     own = mean_of(metric.read(run) for run, _ in point.pairs(first, second)).value
     if not own or own + lead.value <= 0:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.studies.bench import Outcome
-from firma_net.studies.findings import Failure, SweepResults
+from firma_net.studies.findings import Failure, StudyResults
 from firma_net.studies.progress import Activity, Progress, cost
 from firma_net.studies.store import SweepFolder
 from firma_net.studies.tasks import Task
@@ -106,10 +106,10 @@ class Campaign:
         progress.failed += len(self._twins[task.key]) * (error is not None)
         progress.ended(task, error)
 
-    def results(self) -> SweepResults:
+    def results(self) -> StudyResults:
         """In the tasks' order, and marked as interrupted while any is left."""
         outcomes = [(task, self._outcomes[task.key]) for task in self._tasks if task.key in self._outcomes]
-        return SweepResults(
+        return StudyResults(
             tuple(task.adopt(run) for task, run in outcomes if isinstance(run, Run)),
             self._folder.folder if self._folder else None,
             interrupted=len(outcomes) < len(self._tasks),

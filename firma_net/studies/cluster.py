@@ -40,12 +40,11 @@ class Cluster:
 
     def submit(self, task: Task, trained: Run | None, watcher: Watcher) -> Future[Outcome]:
         # A user's protocol has classes only where its file has run, so the worker reads the entry anew.
-        scenario = task.scenario.model_copy(update={"protocols": (task.options,)}).model_dump(mode="json")
+        scenario = task.scenario.model_dump(mode="json")
         if not task.storable:
             scenario["model"]["factory"] = task.scenario.model.factory
-        order = _Order(
-            scenario, vars(task) | {"scenario": None, "options": None}, trained, self._sweep, self._device
-        )
+        parts = vars(task) | {"scenario": None, "options": task.scenario.protocols.index(task.options)}
+        order = _Order(scenario, parts, trained, self._sweep, self._device)
         try:
             remote = self._client.submit(order, key=f"firma_net-{self._sweep}{task.key}")
         except Exception as error:
@@ -99,5 +98,6 @@ class _Order:
                     _bench.popitem()[1].close()
                 _bench[self._sweep] = Bench(0, self._device, Hashes())
             scenario = Draft(self._scenario).check()
-            task = replace(Task(**self._task), scenario=scenario, options=scenario.protocols[0])
+            options = scenario.protocols[self._task["options"]]
+            task = replace(Task(**self._task), scenario=scenario, options=options)
             return _bench[self._sweep].perform(task, self._trained)

@@ -2,21 +2,21 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
-from firma_net.data.settings import SAVED_ARRAYS
-from firma_net.errors import RunError
+from firma_net.errors import InputError, RunError
 from firma_net.learning.workers import Workers
-from firma_net.results.folder import Results, StagedFolder, check_vacant
-from firma_net.results.logs import Logs
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, check_trainable, prepare
-from firma_net.runtime.simulation import run_protocol
+from firma_net.runtime.simulation import INTERRUPTED, run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.studies.background import run_interruptibly
+from firma_net.studies.findings import Failure, StudyResults
+from firma_net.studies.store import ComparisonFolder
+from firma_net.studies.tasks import Hashes, list_tasks
 
 
 def compare(
@@ -28,50 +28,77 @@ def compare(
     device: str = "cpu",
     watcher: Watcher | None = None,
     real: Callable[[Federation], contextlib.AbstractContextManager[Callable[..., Run]]] | None = None,
-) -> Results:
-    """Writes a run folder at `out`, if given. After Ctrl-C, the results hold the finished rounds.
+) -> StudyResults:
+    """Stores each run at `out`, if given, and takes those that are there. After Ctrl-C it gives what it has.
 
     `real` opens what takes the place of the simulator's `run_protocol`.
     """
-    if out:
-        check_vacant(out)
+    folder = ComparisonFolder(out) if out else None
     if training:
         check_trainable(scenario)
-    stop = threading.Event()
+    stop, watcher = threading.Event(), watcher or Watcher()
+    runs: list[Run] = []
+
+    def results(*failures: Failure) -> StudyResults:
+        unfinished = len(runs) < len(scenario.protocols) or runs[-1].stopped == INTERRUPTED
+        return StudyResults(
+            tuple(runs),
+            out,
+            interrupted=unfinished and not failures,
+            clock="real" if real else "simulated",
+            failures=failures,
+            planned_runs=len(scenario.protocols),
+        )
+
     with contextlib.ExitStack() as stack:
         # First, so that the workers load torch while the data are read.
         pool = stack.enter_context(Workers(workers, device)) if training else None
         federation = prepare(scenario, training=training)
-        staged = stack.enter_context(StagedFolder(out)) if out else None
-        logs: Logs | None = stack.enter_context(staged.logs()) if staged else None
-        run = stack.enter_context(real(federation)) if real else run_protocol
+        if folder:
+            tasks = list(list_tasks([({}, scenario)], 1, Hashes(), device if training else None))
+            stack.enter_context(folder).begin(scenario, tasks, f"{training} {bool(real)}")
+        run_one = stack.enter_context(real(federation)) if real else run_protocol
 
-        def run_all() -> list[Run]:
-            runs = []
-            for options in scenario.protocols:
-                try:
-                    runs.append(run(federation, options, pool, logs=logs, watcher=watcher, stop=stop))
-                except RunError:
-                    if not stop.is_set():
-                        raise
+        def run_all() -> None:
+            next_publication = 0.0
+            for number, options in enumerate(scenario.protocols):
                 if stop.is_set():
-                    break
-            return runs
+                    return
+                if folder and (stored := folder.find(number)):
+                    runs.append(stored)
+                    watcher.run_ended(stored)
+                    continue
+                with folder.logs(number) if folder else contextlib.nullcontext() as logs:
+                    run = run_one(federation, options, pool, logs=logs, watcher=watcher, stop=stop)
+                if folder and run.stopped != INTERRUPTED:
+                    folder.keep(number, run)
+                runs.append(run)
+                if (
+                    folder
+                    and number + 1 < len(scenario.protocols)
+                    and (now := time.monotonic()) > next_publication
+                ):
+                    folder.publish(results())
+                    next_publication = now + 3 * (time.monotonic() - now)  # many protocols make it slow
 
         def interrupt() -> None:
             stop.set()
             if pool:
                 pool.close()
 
-        runs = tuple(run_interruptibly(run_all, interrupt))
-        results = Results(runs, interrupted=stop.is_set(), clock="real" if real else "simulated")
-        if staged:
-            write_scenario(scenario, staged.path)
-            results.write(staged.path)
-    return replace(results, folder=staged.folder if staged else None)
-
-
-def write_scenario(scenario: Scenario, folder: Path) -> None:
-    (folder / "scenario.yaml").write_text(scenario.to_yaml(), encoding="utf-8")
-    if scenario.data.in_memory:
-        scenario.data.save_arrays(folder / SAVED_ARRAYS)
+        try:
+            run_interruptibly(run_all, interrupt)
+        except (InputError, RunError) as error:
+            if not stop.is_set():  # otherwise it only says that the workers were stopped
+                if not folder or not runs:
+                    raise
+                label = scenario.protocols[len(runs)].label
+                with contextlib.suppress(RunError):  # the runs are stored even so
+                    folder.publish_with_logs(results(Failure(label, scenario.seed, {}, str(error))))
+                kept = f"Finished runs are kept; the same command with --out {out} goes on from them."
+                raise RunError(f"{error}\n{kept}") from error
+        if folder:
+            folder.publish_with_logs(results())
+            if not results().interrupted:
+                folder.remove_store()
+    return results()

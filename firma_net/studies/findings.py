@@ -1,13 +1,17 @@
-"""A sweep's results: its runs, those that failed, and what the statistics say."""
+"""The results of a comparison or a sweep: its runs, those that failed, and the verdicts."""
 
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
 
+from firma_net.errors import InputError
 from firma_net.results.folder import Results
+from firma_net.results.metrics import Metric, metrics_of
+from firma_net.settings import nearest
 from firma_net.studies.axes import axes_of
 from firma_net.studies.break_even import BreakEven, break_evens
-from firma_net.studies.statistics import Mean, Metric, Point, group, metrics_of
+from firma_net.studies.intervals import Mean
+from firma_net.studies.verdict import Point, Verdict, group
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,20 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class SweepResults(Results):
+class StudyResults(Results):
     failures: tuple[Failure, ...] = ()
     planned_runs: int = 0
+
+    def verdict(self, metric: str = "accuracy") -> Verdict:
+        """Who wins on a metric that summary.json names, if there is only one point."""
+        metrics = {known.name: known for known in metrics_of(self.runs)}
+        if metric not in metrics:
+            raise InputError(f"these runs have no metric '{metric}'; {nearest(metric, metrics)}")
+        if len(points := group(self.runs)) != 1:
+            raise InputError(
+                f"these runs have {len(points)} points; summary()['points'] has each one's verdicts"
+            )
+        return points[0].verdict(metrics[metric])
 
     def break_evens(self) -> list[BreakEven]:
         """For each metric and pair of protocols, where exactly one key varies and is numeric."""
@@ -38,7 +53,11 @@ class SweepResults(Results):
             "planned_runs": self.planned_runs,
             "failures": [asdict(failure) for failure in self.failures],
             "points": [
-                {"varied": point.varied, **{metric.name: _judged(point, metric) for metric in metrics}}
+                {
+                    "varied": point.varied,
+                    **{metric.name: _judged(point, metric) for metric in metrics},
+                    "cautions": point.cautions(),
+                }
                 for point in group(self.runs)
             ],
             "break_even": [_break_even(found) for found in self.break_evens()],
@@ -51,6 +70,7 @@ def _judged(point: Point, metric: Metric) -> dict[str, Any]:
         "winner": verdict.winner,
         "leader": verdict.leader,
         "standing": verdict.standing,
+        "tied": list(verdict.tied) if verdict.standing == "tie" else [],
         "means": {label: _mean(point.mean(label, metric)) for label in point.runs},
         "differences": [
             {"first": first, "second": second, **_mean(point.difference(first, second, metric))}

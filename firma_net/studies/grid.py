@@ -42,6 +42,8 @@ class Grid:
         varied = {_section(key) for key in self.vary}
         if "data" in varied:
             varied.add("clients")
+        if varied & {"training", "protocols"}:  # entries take defaults from `training`
+            varied |= {"training", "protocols"}
         typed = {key: value for key, value in self.draft.data.items() if key in varied}
         typed["sweep"] = {"vary": self.vary, "seeds": self.seeds}
         folder, known = self.draft.path.parent if self.draft.path else Path(), set(_texts(dumps))

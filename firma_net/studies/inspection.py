@@ -20,7 +20,6 @@ from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Shares, Spectrum, spe
 from firma_net.protocols.options import Options
 from firma_net.protocols.ordering import ring_cost, two_opt
 from firma_net.protocols.rdfl import RdflOptions
-from firma_net.results.folder import FORMAT
 from firma_net.results.logs import Logs
 from firma_net.results.records import WARM_UP
 from firma_net.runtime.federation import Federation, prepare
@@ -28,6 +27,7 @@ from firma_net.runtime.simulation import run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 
+FORMAT = 1  # of the JSON
 MOST_MESSAGES = 30_000  # about a second's work. Past it, one round is scaled up from fewer clients
 FEWER_CLIENTS = 20
 MOST_CLIENTS = 20_000  # 2-opt takes time with their square
@@ -91,6 +91,7 @@ class Inspection:
     rounds: int
     extractor_values: int
     head_values: int
+    head_layers: tuple[str, ...]  # of a user's model
     server_uplink: float | None
     server_downlink: float | None
     classes: tuple[str, ...]
@@ -128,7 +129,8 @@ def inspect_scenario(scenario: Scenario) -> Inspection:
 
     before, after = ring(list(range(scenario.clients))), ring(two_opt(counts))
     saving = max(1 - after.cost / before.cost, 0) if before.cost else 0.0
-    plan = scenario.seed, scenario.rounds, sizes.extractor_size, sizes.head_size, *federation.server_rates
+    model = sizes.extractor_size, sizes.head_size, sizes.head_layers
+    plan = scenario.seed, scenario.rounds, *model, *federation.server_rates
     protocols = [_protocol(federation, options) for options in scenario.protocols]
     return Inspection(*plan, shards.classes, clients, before, after, saving, protocols)
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import replace
@@ -21,12 +20,13 @@ from firma_net.runtime.tcp.checkpoint import Checkpoint
 from firma_net.runtime.tcp.diary import known, read_diaries
 from firma_net.runtime.tcp.keys import Credentials, open_private
 from firma_net.runtime.tcp.loopback import Loopback, check_room
-from firma_net.runtime.tcp.peers import Peers, find_node
+from firma_net.runtime.tcp.peers import Peers, check_reachable, find_node
 from firma_net.runtime.tcp.solo import Solo
 from firma_net.runtime.tcp.switchboard import Say, Switchboard
 from firma_net.scenario.model import Scenario
 from firma_net.studies.background import run_interruptibly
-from firma_net.studies.comparison import compare, write_scenario
+from firma_net.studies.comparison import compare
+from firma_net.studies.findings import StudyResults
 
 
 def run_here(
@@ -43,10 +43,8 @@ def run_here(
 
     @contextlib.contextmanager
     def processes(federation: Federation) -> Iterator[Callable[..., Run]]:
-        with tempfile.TemporaryDirectory(prefix="firma-net-") as private:
-            write_scenario(scenario, Path(private))
-            with Loopback(federation, Path(private), device, say) as loopback:
-                yield loopback.run_protocol
+        with Loopback(federation, device, say) as loopback:
+            yield loopback.run_protocol
 
     machine: dict[str, Any] = {"workers": workers or 0, "device": device}
     return compare(scenario, training=True, out=out, watcher=watcher, real=processes, **machine)
@@ -73,6 +71,7 @@ def run_site(
     if not state.exists():
         check_vacant(out)
     credentials = Credentials.load(peers.keys, names[node])
+    check_reachable(places[node], places.values())
     with contextlib.ExitStack() as stack:
         # Before the checkpoint is touched: the port keeps a second copy of this node away from it.
         listener = stack.enter_context((places[node].listen or places[node].address).listen())
@@ -119,8 +118,9 @@ def _publish(federation: Federation, node: int, stored: Checkpoint, out: Path, i
     with StagedFolder(out) as staged, staged.logs() as logs:
         diaries = read_diaries(federation, node, stored.entries(), known(stored.saved.accuracies), logs)
         runs = tuple(diary.finish() for diary in diaries.values())
-        results = Results(runs, interrupted=interrupted, clock="real")
-        write_scenario(federation.scenario, staged.path)
+        planned = len(federation.scenario.protocols)
+        results = StudyResults(runs, interrupted=interrupted, clock="real", planned_runs=planned)
+        (staged.path / "scenario.yaml").write_text(federation.scenario.to_yaml(), encoding="utf-8")
         results.write(staged.path)
         for place, number in enumerate(diaries):
             if stored.model(number).exists():

@@ -1,15 +1,15 @@
-"""The sweep folder: each finished run in a file of its own, and the results so far at the top."""
+"""A results folder that keeps each run as it ends, so that the same command can go on from there."""
 
 import contextlib
 import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
@@ -18,13 +18,15 @@ from ruamel.yaml import YAML
 from firma_net.data.settings import SAVED_ARRAYS, DataSettings
 from firma_net.errors import InputError, RunError
 from firma_net.results.folder import Results, check_vacant
+from firma_net.results.logs import Logs
 from firma_net.results.records import Run
+from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Task, digest
 
-STORE = "sweep-store"  # it also marks the folder as a sweep's
 EARLIER = "earlier"
-_ONE_SWEEPS = ("summary.json", "rounds.csv", "clients.csv", "scenario.yaml")
-_ITS_REPORT = ("report.html", "figures", "trace.json")
+_LOGS = ("messages.csv", "compute.csv")
+_RESULTS = ("summary.json", "rounds.csv", "clients.csv", "scenario.yaml", *_LOGS)
+_REPORT = ("report.html", "figures", "trace.json")
 
 
 @cache
@@ -32,12 +34,14 @@ def _adapter() -> TypeAdapter[Run]:
     return TypeAdapter(Run)
 
 
-class SweepFolder:
-    """Only one sweep at a time can be inside its `with` block."""
+class _StoringFolder:
+    """Results lie at the top, and finished runs in a subfolder. One command at a time can be inside."""
+
+    store_name: ClassVar[str]  # it also marks what kind of folder this is
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._store = folder, folder / STORE
-        self._staging = self._store / "unfinished"
+        self.folder, self._store = folder, folder / self.store_name
+        self._staging, self._current = self._store / "staging", self._store / "current"
         self._lock = FileLock(self._store / "lock", timeout=0)
         if not self._store.is_dir():
             check_vacant(folder)
@@ -48,7 +52,7 @@ class SweepFolder:
             self._lock.acquire()
         except Timeout:
             raise InputError(
-                f"another sweep is running in {self.folder}; wait, or name another folder"
+                f"another command is running in {self.folder}; wait, or name another folder"
             ) from None
         except OSError as error:
             raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
@@ -57,12 +61,23 @@ class SweepFolder:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def begin(self, identity: str, scenario: Mapping[str, Any], data: DataSettings) -> Path | None:
-        """Make the top this sweep's. Another's results move to the folder that is returned."""
-        current, moved_to = self._store / "current", None
+    def publish(self, results: Results, logs: Sequence[Path] = ()) -> None:
+        """`logs` are the folders that hold the runs' logs, which are joined."""
         with self._writing() as staging:
-            if not current.is_file() or current.read_bytes() != identity.encode():
-                moved_to = self._move_aside()
+            results.write(staging)
+            for name in _LOGS if logs else ():
+                _join_tables([folder / name for folder in logs], staging / name)
+            # The summary goes first and comes last, so that it never stands beside another one's tables.
+            for name in ("summary.json", *_LOGS):
+                (self.folder / name).unlink(missing_ok=True)
+            for file in sorted(staging.iterdir(), key=lambda file: file.name == "summary.json"):
+                _put(file, self.folder / file.name)
+
+    def _holds(self, identity: str) -> bool:
+        return self._current.is_file() and self._current.read_bytes() == identity.encode()
+
+    def _begin(self, identity: str, scenario: Mapping[str, Any], data: DataSettings) -> None:
+        with self._writing() as staging:
             writer = YAML()
             writer.width = 1000
             writer.dump(scenario, staging / "scenario.yaml")
@@ -71,21 +86,61 @@ class SweepFolder:
             for file in list(staging.iterdir()):
                 _put(file, self.folder / file.name)
             (staging / "current").write_bytes(identity.encode())
-            _put(staging / "current", current)
-        return moved_to
+            _put(staging / "current", self._current)
 
     def _move_aside(self) -> Path | None:
-        found = [path for name in _ONE_SWEEPS + _ITS_REPORT if (path := self.folder / name).exists()]
+        found = [path for name in _RESULTS + _REPORT if (path := self.folder / name).exists()]
         if not found:
             return None
         places = (self.folder / EARLIER / str(number) for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
-        place.mkdir(parents=True)
-        if (arrays := self.folder / SAVED_ARRAYS).exists():
-            shutil.copy2(arrays, place)  # the new sweep may read it
-        for path in found:
-            path.rename(place / path.name)
+        with self._writing():
+            place.mkdir(parents=True)
+            if (arrays := self.folder / SAVED_ARRAYS).exists():
+                shutil.copy2(arrays, place)  # the new scenario may read it
+            for path in found:
+                path.rename(place / path.name)
         return place
+
+    def _keep(self, run: Run, path: Path) -> None:
+        record = asdict(run)
+        with self._writing() as staging:
+            text = json.dumps({"checksum": digest(path.parent.name, path.stem, record), "run": record})
+            (staging / path.name).write_text(text, encoding="utf-8")
+            path.parent.mkdir(exist_ok=True)
+            _put(staging / path.name, path)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Path]:
+        with self._explaining():
+            try:
+                shutil.rmtree(self._staging, ignore_errors=True)  # what a killed command left
+                self._staging.mkdir()
+                yield self._staging
+            finally:
+                shutil.rmtree(self._staging, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"cannot write to {self.folder}: {error.strerror}. "
+                "The runs that are stored there stay, and the same command goes on from them"
+            ) from error
+
+
+class SweepFolder(_StoringFolder):
+    """Its store lasts, so that later sweeps with more values or seeds take runs from it."""
+
+    store_name = "sweep-store"
+
+    def begin(self, identity: str, scenario: Mapping[str, Any], data: DataSettings) -> Path | None:
+        """Make the top this sweep's. Another's results move to the folder that is returned."""
+        moved_to = None if self._holds(identity) else self._move_aside()
+        self._begin(identity, scenario, data)
+        return moved_to
 
     def find(self, task: Task) -> Run | None:
         """None if the run is not stored, or is damaged."""
@@ -97,37 +152,90 @@ class SweepFolder:
 
     def keep(self, task: Task, run: Run) -> None:
         if task.storable:
-            record, path = asdict(run), self._path(task)
-            with self._writing() as staging:
-                text = json.dumps({"checksum": digest(path.parent.name, path.stem, record), "run": record})
-                (staging / path.name).write_text(text, encoding="utf-8")
-                path.parent.mkdir(exist_ok=True)
-                _put(staging / path.name, path)
-
-    def publish(self, results: Results) -> None:
-        with self._writing() as staging:
-            results.write(staging)
-            # The summary goes first and comes last, so that it never stands beside another one's tables.
-            (self.folder / "summary.json").unlink(missing_ok=True)
-            for file in sorted(staging.iterdir(), key=lambda file: file.name == "summary.json"):
-                _put(file, self.folder / file.name)
+            self._keep(run, self._path(task))
 
     def _path(self, task: Task) -> Path:
         return self._store / task.family / f"{task.key}.json"
 
+
+class ComparisonFolder(_StoringFolder):
+    """For one scenario's protocols, with their logs. Once all have finished, the store is removed."""
+
+    store_name = "unfinished"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._made = [path for path in (folder, *folder.parents) if not path.exists()]
+        self._places: list[Path] = []
+
+    def __exit__(self, *_: object) -> None:
+        if self._store.is_dir() and not self._stored() and not (self.folder / "summary.json").exists():
+            self.remove_store()  # nothing is worth keeping, so nothing is left behind
+            with contextlib.suppress(OSError):
+                for name in ("scenario.yaml", SAVED_ARRAYS):
+                    (self.folder / name).unlink(missing_ok=True)
+                for path in self._made:
+                    path.rmdir()
+        super().__exit__()
+
+    def begin(self, scenario: Scenario, tasks: Sequence[Task], command: str) -> None:
+        """Only the protocols may differ from those of the command that left the folder unfinished."""
+        dump = scenario.model_dump(mode="json")
+        identity = digest(command, {key: value for key, value in dump.items() if key != "protocols"})
+        if not self._holds(identity) and (self._stored() or (self.folder / "summary.json").exists()):
+            raise InputError(
+                f"{self.folder} holds the unfinished results of another scenario or command; "
+                "name a new or empty folder, so that nothing is lost"
+            )
+        # A log's rows hold their run's number and label.
+        self._places = [self._store / digest(task.key, n, task.options.label) for n, task in enumerate(tasks)]
+        if outdated := self._stored() - set(self._places):
+            self._move_aside()
+            for place in outdated:
+                shutil.rmtree(place, ignore_errors=True)
+        self._begin(identity, dump, scenario.data)
+
+    def find(self, number: int) -> Run | None:
+        place = self._places[number]
+        return _read(place / "run.json") if all((place / name).is_file() for name in _LOGS) else None
+
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[Path]:
+    def logs(self, number: int) -> Iterator[Logs]:
+        place = self._places[number]
         try:
-            shutil.rmtree(self._staging, ignore_errors=True)  # what a killed sweep left
-            self._staging.mkdir()
-            yield self._staging
-        except OSError as error:
-            raise RunError(
-                f"cannot write to {self.folder}: {error.strerror}. "
-                "The runs that are stored there stay, and the same command goes on from them"
-            ) from error
-        finally:
-            shutil.rmtree(self._staging, ignore_errors=True)
+            with self._explaining(), contextlib.ExitStack() as stack:
+                place.mkdir(exist_ok=True)
+                files = [
+                    stack.enter_context((place / n).open("w", newline="", encoding="utf-8")) for n in _LOGS
+                ]
+                yield Logs(files[0], files[1], number)
+                for file in files:
+                    file.flush()
+                    os.fsync(file.fileno())
+        except Exception:
+            shutil.rmtree(place, ignore_errors=True)  # on a full disk, this makes room for the results
+            raise
+
+    def keep(self, number: int, run: Run) -> None:
+        self._keep(run, self._places[number] / "run.json")
+
+    def publish_with_logs(self, results: Results) -> None:
+        self.publish(results, self._places[: len(results.runs)])
+
+    def remove_store(self) -> None:
+        shutil.rmtree(self._store, ignore_errors=True)
+
+    def _stored(self) -> set[Path]:
+        return {path.parent for path in self._store.glob("*/run.json")}
+
+
+def _join_tables(parts: Sequence[Path], whole: Path) -> None:
+    with whole.open("wb") as target:
+        for number, part in enumerate(parts):
+            with part.open("rb") as source:
+                if number:
+                    source.readline()  # its header
+                shutil.copyfileobj(source, target)
 
 
 def _put(file: Path, place: Path) -> None:

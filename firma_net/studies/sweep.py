@@ -10,7 +10,7 @@ from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario
 from firma_net.studies.bench import Bench, rewired
 from firma_net.studies.campaign import Campaign, Performer
-from firma_net.studies.findings import SweepResults
+from firma_net.studies.findings import StudyResults
 from firma_net.studies.grid import Grid, Varied, check_each, plan
 from firma_net.studies.progress import Progress
 from firma_net.studies.store import SweepFolder
@@ -28,7 +28,7 @@ def sweep(
     workers: int | None = None,
     device: str = "cpu",
     cluster: str | None = None,
-) -> SweepResults:
+) -> StudyResults:
     """Run `scenario`, a YAML file or a mapping, at every combination of the values in `vary`.
 
     `vary` gives each dotted key a list or a range, as in `{"network.loss": "0%..4%:5"}`. It and `seeds` stand
@@ -55,7 +55,7 @@ def run_sweep(
     device: str = "cpu",
     cluster: str | None = None,
     progress: Progress | None = None,
-) -> SweepResults:
+) -> StudyResults:
     """After Ctrl-C, the results hold the runs that were finished."""
     if cluster and workers is not None:
         raise InputError("--workers would do nothing beside --cluster, whose own workers train; leave it out")
@@ -74,7 +74,7 @@ def run_sweep(
         if training and isinstance(performer, Bench):
             performer.start_workers()  # they load torch while the data are read
         _check_files(grid, training, here=not cluster)
-        tasks = list(list_tasks(grid, hashes, trains_on))
+        tasks = list(list_tasks(grid.points, grid.seeds, hashes, trains_on))
         if folder:
             identity = digest([(t.key, t.options.label, t.scenario.target_accuracy, t.varied) for t in tasks])
             stack.enter_context(folder)

@@ -1,11 +1,11 @@
-"""A sweep's runs, each under keys that hash all that decides it."""
+"""A study's runs, each under keys that hash all that decides it."""
 
 import hashlib
 import importlib.metadata
 import json
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ from firma_net.errors import InputError
 from firma_net.protocols.options import Options
 from firma_net.results.records import Run
 from firma_net.scenario.model import Scenario
-from firma_net.studies.grid import Grid, Varied
+from firma_net.studies.grid import Varied
 
 _TIMING = ("network", "compute")
 _imported: dict[Path, str] = {}  # users' modules, as they were when this process was first seen to hold them
@@ -63,7 +63,7 @@ class Hashes:
         for function in (scenario.model.factory, options.name):
             if isinstance(function, str) and ":" in function:
                 files += self._code(Path(function.rpartition(":")[0]).parent)
-        learning = {"firma-net's version": _version(), "the data set": self._data(scenario.data)}
+        learning = _versions() | {"the data set": self._data(scenario.data)}
         learning |= {str(file): self._file(file) for file in files}
         return learning, {str(file): self._file(file) for file in scenario.network.files()}
 
@@ -102,15 +102,17 @@ class Hashes:
 
 
 @cache
-def _version() -> str:
+def _versions() -> dict[str, str]:
     """Of the code that decides results. A version number would miss a change between two commits."""
     package = Path(__file__).parents[1]
     outside = {"cli", "views", "studies", "scenarios"}
     files = sorted(
         file for file in package.rglob("*.py") if file.relative_to(package).parts[0] not in outside
     )
-    libraries = [importlib.metadata.version(name) for name in ("torch", "numpy")]
-    return digest(libraries, [file.read_text(encoding="utf-8") for file in files])
+    versions = {"firma-net's version": digest([file.read_text(encoding="utf-8") for file in files])}
+    for name in ("torch", "numpy"):  # a suffix such as +cpu names a build of the same release
+        versions[f"{name}'s version"] = importlib.metadata.version(name).partition("+")[0]
+    return versions
 
 
 def setting_of(scenario: Scenario) -> dict[str, Any]:
@@ -119,14 +121,16 @@ def setting_of(scenario: Scenario) -> dict[str, Any]:
     return scenario.model_dump(mode="json", exclude=others)
 
 
-def list_tasks(grid: Grid, hashes: Hashes, device: str | None) -> Iterator[Task]:
+def list_tasks(
+    points: Iterable[tuple[Varied, Scenario]], seeds: int, hashes: Hashes, device: str | None
+) -> Iterator[Task]:
     """By point, seed and protocol: the order of the results. With no `device` nothing is trained."""
     unique = uuid.uuid4().hex
-    for varied, first in grid.points:
+    for varied, first in points:
         setting = digest(setting_of(first), unique if callable(first.model.factory) else None)
         timing = first.model_dump(mode="json", include=set(_TIMING))
         protocols = [(options, *hashes.of(first, options)) for options in first.protocols]
-        for seed in range(first.seed, first.seed + grid.seeds):
+        for seed in range(first.seed, first.seed + seeds):
             scenario = first.model_copy(update={"seed": seed})
             for options, learning, traces in protocols:
                 entry = options.model_dump(mode="json", exclude={"label"})

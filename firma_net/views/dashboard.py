@@ -96,7 +96,7 @@ class Dashboard:
         canvas.write(2, top, f"protocol{hidden}" if len(hidden) + 8 <= room else "protocol", "dim")
         canvas.write(2 + room, top, figures(names), "dim")
         for y, (track, row) in enumerate(zip(shown, cells, strict=True), start=top + 1):
-            weight = "bold" if track is current else "" if track.recorder else "dim"
+            weight = "bold" if track is current else "" if track.recorder or track.run else "dim"
             canvas.write(0, y, track.letter, f"bold reverse {track.colour}")
             canvas.write(
                 2, y, shorten(track.label, label_width), f"{'bold ' * (track is current)}{track.colour}"
@@ -110,22 +110,27 @@ class Dashboard:
 
     def _cells(self, track: Track) -> dict[str, str]:
         recorder, run, planned = track.recorder, track.run, self._progress.scenario.rounds
-        if not recorder:
-            return {"time left": "queued"}
         done = _rounds_done(track)
-        scores = recorder.board.scored[done - 1].figures if done else ()
         if run:
-            seconds, size, left = run.simulated_seconds, run.wire_bytes, "stopped" if run.stopped else "done"
+            accuracy, seconds, size = run.accuracy, run.simulated_seconds, run.wire_bytes
+            left = "stopped" if run.stopped else "done"
+        elif not recorder:
+            return {"time left": "queued"}
         else:
+            scores = recorder.board.scored[done - 1].figures if done else ()
+            accuracy = scores[0] if scores else None
             seconds, size = recorder.now, recorder.totals()[2]
             left = _countdown(track.seconds_left(done, planned), time.monotonic() - track.began)
-        cells = f"{done}/{planned}", percent(scores[0]) if scores else "", format_seconds(seconds)
+        cells = f"{done}/{planned}", "" if accuracy is None else percent(accuracy), format_seconds(seconds)
         return dict(zip(COLUMNS, (*cells, format_bytes(size), left), strict=True))
 
     def _draw_charts(self, width: int, height: int, recorder: Recorder) -> Canvas:
         """Drawn again only when a curve has grown or the room has changed."""
         progress = self._progress
-        histories = [track.curve() for track in progress.tracks]
+        histories = [
+            [r for r in track.curve() if r.accuracy is not None or not progress.training]
+            for track in progress.tracks
+        ]
         key = width, height, [history[-1].round if history else 0 for history in histories]
         if key == self._charts_key:
             return self._charts
@@ -208,6 +213,8 @@ def _fate(outage: Outage) -> str:
 
 
 def _rounds_done(track: Track) -> int:
+    if track.run:
+        return len(track.run.history)
     return len(track.recorder.board.scored) if track.recorder else 0
 
 

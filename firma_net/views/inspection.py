@@ -26,7 +26,11 @@ def print_inspection(console: Console, title: str, found: Inspection) -> None:
     plan = f"{counted(len(clients), 'client')}, {counted(found.rounds, 'round')}, seed {found.seed}"
     say(console, f"{plain(title)}: {plan}", "bold")
     say(console, f"{train:,} training and {test:,} test samples in {len(found.classes):,} classes")
-    say(console, f"{found.extractor_values:,} weights in the extractor and {found.head_values:,} in the head")
+    layers = f" ({plain(', '.join(found.head_layers))})" if any(found.head_layers) else ""
+    say(
+        console,
+        f"{found.extractor_values:,} weights in the extractor and {found.head_values:,} in the head{layers}",
+    )
     say(console, server_bandwidth(found.server_uplink, found.server_downlink))
     colour = colours([(protocol.label, protocol.protocol) for protocol in found.protocols])
     _print_class_mix(console, found)

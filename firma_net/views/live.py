@@ -83,7 +83,7 @@ def _print_lines(console: Console, progress: Progress, over: threading.Event) ->
     milestones = sorted({math.ceil(planned * part / ROUND_LINES) for part in range(1, ROUND_LINES + 1)})
     with contextlib.suppress(SystemExit):  # which is how rich reports a closed pipe
         for track in progress.tracks:
-            if not _await(track, 0, over):
+            if not _await(track, 0, over) and not track.run:
                 return
             if track is progress.tracks[0]:
                 show(console, [(progress.title, "")])
@@ -103,7 +103,9 @@ def _await(track: Track, rounds: int, over: threading.Event) -> bool:
 
 
 def _lines(track: Track, milestones: list[int], over: threading.Event) -> Iterator[str]:
-    assert track.recorder
+    if not track.recorder:
+        yield "finished earlier, and taken from the folder"
+        return
     told = 0
     for number in milestones:
         if not _await(track, number, over):

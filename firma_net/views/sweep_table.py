@@ -10,12 +10,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from firma_net.results.metrics import SECONDS, Metric, metrics_of
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis, axes_of
-from firma_net.studies.findings import SweepResults
-from firma_net.studies.statistics import SECONDS, Mean, Metric, Point, group, metrics_of
+from firma_net.studies.findings import StudyResults
+from firma_net.studies.intervals import Mean
+from firma_net.studies.verdict import Point, group
 from firma_net.units import FRACTION, RATE, TIME, format_bytes
 from firma_net.views.palette import colours
+from firma_net.views.sentences import cautions
 from firma_net.views.text import counted, plain
 
 MOST_IN_FULL = 8  # points; of a larger sweep only SAMPLES are
@@ -26,7 +29,7 @@ Row = Sequence[Text]
 Section = tuple[str, Sequence[Row]]  # a heading across all columns, and its rows
 
 
-def show_sweep(console: Console, results: SweepResults) -> None:
+def show_sweep(console: Console, results: StudyResults) -> None:
     if results.runs:
         _Tables(console, results.runs).show()
         _show_break_evens(console, results)
@@ -48,7 +51,7 @@ def _list(console: Console, texts: Sequence[str]) -> None:
         console.print(Padding("\n".join(map(plain, text.split("\n"))), (0, 0, 0, 2), expand=False))
 
 
-def _show_break_evens(console: Console, results: SweepResults) -> None:
+def _show_break_evens(console: Console, results: StudyResults) -> None:
     for place, (metric, each) in enumerate(groupby(found := results.break_evens(), lambda b: b.metric)):
         if not place:
             console.print(f"\nBreak-even along {plain(found[0].axis.key)}", style="bold")
@@ -85,6 +88,7 @@ class _Tables:
             console.print(f"\nWho is ahead along {plain(self._axes[-1].key)}", style="bold")
             self._print(["", *titles], list(self._stretches()))
         console.print(f"\n{self._legend()}", style="dim")
+        _list(console, cautions(self._points))
 
     def _samples(self) -> list[int]:
         """The ends, both sides of the first changes in who is fastest, and others spread between."""
@@ -118,7 +122,7 @@ class _Tables:
         return [
             Text(plain(v.leader if v.winner else f"({v.leader})"), self._colours[v.leader])
             if v.leader
-            else Text("tie" if v.standing == "tie" else "–", "dim")
+            else Text("–" if v.standing == "none" else v.standing, "dim")
             for v in self._verdicts[place]
         ]
 
@@ -138,9 +142,12 @@ class _Tables:
 
     def _legend(self) -> str:
         seeds = len({run.seed for run in self._runs})
-        ending = "`by` is the lead over the next best. The busiest node's bytes are those on the wire."
+        ending = (
+            "A tie is within the test set's noise or the network model's error. `by` is the lead over the "
+            "next best. The busiest node's bytes are those on the wire."
+        )
         if seeds == 1:
-            return f"One seed, so no lead is established; --seeds N adds intervals. {ending}"
+            return f"A leader is in brackets, since one seed establishes nothing. {ending}"
         return (
             f"Means of {seeds} seeds ± 95% intervals, where the seeds differ. A leader is in brackets "
             f"unless its paired interval against every rival excludes zero. {ending}"

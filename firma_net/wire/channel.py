@@ -1,13 +1,15 @@
 """One end of a connection: turns messages into frames and back, and remembers what both ends know.
 
 With a codec, weights travel as the difference from what the receiver holds of the sender's last weights, so
-whatever one message loses the next one makes good. An update has the loss of the last one added to it.
+whatever one message loses the next one makes good. Updates use error feedback. Buffers, such as BatchNorm's
+variances, are never coded: an error of either sign could make them invalid.
 
 Invariants:
 - Every frame that `encode` returns reaches the other end's `decode`, in order, or both ends start afresh.
 - A fresh channel knows only the first weights, which every node makes from the seed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,10 +36,10 @@ Frame = bytes | Sketch
 
 
 class Channel:
-    __slots__ = ("_codec", "_first", "_heard", "_residual", "_said", "_sent_standing", "standing")
+    __slots__ = ("_buffers", "_codec", "_first", "_heard", "_residual", "_said", "_sent_standing", "standing")
 
-    def __init__(self, codec: Codec | None, first_weights: Vector) -> None:
-        self._codec, self._first = codec, first_weights
+    def __init__(self, codec: Codec | None, first_weights: Vector, buffers: Sequence[range] = ()) -> None:
+        self._codec, self._first, self._buffers = codec, first_weights, buffers
         self._said: Vector | None = None  # our weights, as the other end has them
         self._heard: Vector | None = None
         self._residual: Vector | float = 0.0
@@ -86,6 +88,11 @@ class Channel:
             raise ValueError(f"{size} values from {start} on, for a model of {self._first.size}")
         return slice(start, start + size)
 
+    def _buffers_in(self, stretch: slice) -> list[slice]:
+        """Where a stretch of the shared weights holds buffers, counted from its start."""
+        ends = ((max(span.start, stretch.start), min(span.stop, stretch.stop)) for span in self._buffers)
+        return [slice(start - stretch.start, stop - stretch.start) for start, stop in ends if start < stop]
+
     def _compress(self, codec: Codec, message: Message) -> Fields:
         fields = dict(message.fields)
         if (weights := fields.pop(WEIGHTS, None)) is not None:
@@ -93,12 +100,22 @@ class Channel:
             # to close the gap.
             catching_up = self._said is None and message.round > 1
             self._said = self._first.copy() if self._said is None else self._said
-            said = self._said[self._stretch(fields, weights.size)]
-            said += _put(fields, WEIGHTS, weights - said, codec, catching_up)
+            stretch = self._stretch(fields, weights.size)
+            said = self._said[stretch]
+            difference = weights - said
+            self._set_buffers_aside(fields, WEIGHTS, weights, difference)
+            said += _put(fields, WEIGHTS, difference, codec, catching_up)
         if (update := fields.pop(UPDATE, None)) is not None:
             owed = update + self._residual
+            self._set_buffers_aside(fields, UPDATE, update, owed)
             self._residual = owed - _put(fields, UPDATE, owed, codec, False)
         return fields
+
+    def _set_buffers_aside(self, fields: Fields, name: str, exact: Vector, to_code: Vector) -> None:
+        """Put the buffers into `fields` as they are, and zeros in their place in what is to be coded."""
+        for number, span in enumerate(self._buffers_in(self._stretch(fields, exact.size))):
+            fields[f"{name}.buffers{number}"] = exact[span]
+            to_code[span] = 0
 
     def _expand(self, codec: Codec, written: Fields) -> Fields:
         fields = dict(written)
@@ -116,6 +133,8 @@ class Channel:
                 self._heard = self._first.copy() if self._heard is None else self._heard
                 self._heard[stretch] += fields[name]
                 fields[name] = self._heard[stretch].copy()
+            for number, span in enumerate(self._buffers_in(stretch)):
+                fields[name][span] = fields.pop(f"{name}.buffers{number}")
         return fields
 
 

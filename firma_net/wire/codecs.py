@@ -124,6 +124,10 @@ class CodecSettings(Settings):
     def _write(self) -> str | dict[str, str]:
         return {"kind": self.kind, "keep": FRACTION.write(self.keep)} if self.kind == "top-k" else self.kind
 
+    @property
+    def name(self) -> str:
+        return f"top-k {FRACTION.write(self.keep)}" if self.kind == "top-k" else self.kind
+
     def build(self) -> Codec | None:
         """None for float32, which needs no codec."""
         codecs: dict[str, Codec] = {"float16": Half(), "int8": Quantiser(8), "int4": Quantiser(4)}

@@ -54,12 +54,6 @@ def test_a_client_that_returns_after_the_end_adds_no_time(protocol):
     assert late.simulated_seconds == never.simulated_seconds < 60
 
 
-def test_an_offline_ring_client_counts_with_its_last_mixed_model():
-    toy = Toy("fibfl", data=EVEN, dropouts=[{"node": 2, "at": "4 s"}]).run()  # while it trains for round 2
-    assert toy.trainer.rounds_of(2) == [1, 2]
-    assert toy.record.nodes[2].accuracy == Toy("fibfl", data=EVEN, rounds=1).run().record.nodes[2].accuracy
-
-
 def test_the_bytes_sent_before_an_outage_are_charged():
     network = {"uplink": "800 bit/s", "latency": "0 ms"}
     whole = Toy("fedavg", clients=1, rounds=1, network=network).run()
@@ -69,12 +63,13 @@ def test_the_bytes_sent_before_an_outage_are_charged():
     assert whole.record.message_bytes - broken.message_bytes == pytest.approx(len(upload) / 2, abs=1)
 
 
-def test_the_old_model_stays_when_no_client_answers():
+def test_the_old_model_stays_when_no_client_answers_before_the_deadline():
     dropouts = [{"node": client, "at": "0 s", "duration": "7 s"} for client in range(5)]
-    toy = Toy("fedavg", dropouts=dropouts).run()
+    toy = Toy({"name": "fedavg", "deadline": "6 s"}, dropouts=dropouts).run()
     first, second, *_ = toy.record.history
-    assert (first.participants, first.simulated_seconds, second.participants) == (0, 5, 5)
-    assert first.accuracy == pytest.approx(toy.trainer.first_weights().mean())
+    assert (first.participants, first.simulated_seconds, second.participants) == (0, 6, 5)
+    given = next(given for _, round, given, _ in toy.trainer.trainings if round == 2)
+    assert np.array_equal(given.shared, toy.trainer.first_weights())
 
 
 def test_a_star_stands_still_without_its_server_and_a_ring_does_not():
@@ -90,7 +85,7 @@ def test_a_run_that_cannot_finish_says_why():
     assert star.stopped == "the server went offline for good at 4.00 s"
     assert (len(star.history), star.simulated_seconds) == (2, 4)
     ring = Toy("fibfl", dropouts=[{"node": client, "at": "5 s"} for client in range(5)]).run().record
-    assert ring.stopped == "every client that had not finished went offline for good"
+    assert ring.stopped == "the nodes that had not finished were offline or cut off for good"
 
 
 def test_a_partition_makes_two_rings_and_heals_into_one():

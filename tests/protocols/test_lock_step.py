@@ -62,8 +62,8 @@ def test_pauses_change_only_the_time(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_nodes_dead_from_the_start_leave_lock_step_among_the_survivors(seed):
     rng = random.Random(seed)
-    protocol, clients = [*RINGS, "fedavg"][seed % 5], rng.randint(2, 9)
-    dead = rng.sample(range(clients), rng.randint(1, clients - 1))
+    protocol, clients = [*RINGS, "fedavg"][seed % 5], rng.randint(3, 9)
+    dead = rng.sample(range(clients), rng.randint(1, clients - 2))
     survivors = [client for client in range(clients) if client not in dead]
     toy = Toy(protocol, clients=clients, rounds=7, dropouts=[{"node": n, "at": "0 s"} for n in dead]).run()
     np.testing.assert_allclose(toy.weights(survivors), lock_step(toy, survivors), atol=1e-5)

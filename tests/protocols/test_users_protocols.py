@@ -63,9 +63,37 @@ def test_a_deadlock_ends_the_run_with_the_reason(estimate, faults):
                     await asyncio.Event().wait()
                 await ring.exchange(node.shared)
     """
-    run = estimate(code, **faults)
-    assert len(run.history) == 1
-    assert ("round 2 did not end" if faults else "deadlock: 0 waits in round 2 for 1;") in run.stopped
+    with pytest.raises(RunError, match=r"mine is deadlocked: .*0 waits in round 2 for 1;"):
+        estimate(code, **faults)
+
+
+@pytest.mark.parametrize("then", ["await asyncio.sleep(1)", "await asyncio.Event().wait()"])
+def test_an_error_in_a_background_task_fails_the_run(estimate, then):
+    code = f"""
+        async def fail():
+            raise KeyError("oops")
+
+        async def mine(node, options):
+            task = asyncio.create_task(fail())
+            async for round in node.rounds():
+                {then}
+    """
+    with pytest.raises(RunError, match=r"(?s)mine failed at node 0.*in fail.*KeyError: 'oops'"):
+        estimate(code)
+
+
+def test_a_background_error_that_the_protocol_handles_is_no_failure(estimate):
+    code = """
+        async def fail():
+            raise KeyError("oops")
+
+        async def mine(node, options):
+            async for round in node.rounds():
+                task = asyncio.create_task(fail())
+                await asyncio.sleep(1)
+                await asyncio.gather(task, return_exceptions=True)
+    """
+    assert estimate(code).stopped is None
 
 
 def test_a_protocol_that_stops_early_says_so(estimate):

@@ -7,7 +7,7 @@ import pytest
 import firma_net
 from firma_net.errors import InputError, RunError
 from firma_net.results.folder import StagedFolder
-from firma_net.results.metrics import gini, unsteadiness
+from firma_net.results.scores import gini, unsteadiness
 
 IDEAL = {"uplink": "1000 Tbit/s", "downlink": "1000 Tbit/s", "latency": "100 ms"}
 FAULTY = {
@@ -103,7 +103,7 @@ def test_a_folder_is_written_whole_or_not_at_all(tmp_path):
     [
         (lambda folder: (folder / "rounds.csv").unlink(), "rounds.csv"),
         (lambda folder: (folder / "rounds.csv").write_text("run,round\n"), "lack rows"),
-        (lambda folder: (folder / "summary.json").write_text('{"format": 2}'), "has format 2"),
+        (lambda folder: (folder / "summary.json").write_text('{"format": 9}'), "has format 9"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_refused(tmp_path, damage, why):

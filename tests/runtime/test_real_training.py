@@ -13,7 +13,6 @@ from matrix_version import matrix_version, mixing_matrix
 
 import firma_net
 from firma_net.learning.trainer import Training
-from firma_net.learning.workers import Workers
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.simulation import run_protocol
@@ -26,12 +25,6 @@ FAULTS = {
     "churn": {"online": "4 s", "offline": "500 ms"},
     "dropouts": [{"node": 1, "at": "300 ms", "duration": "700 ms"}],
 }
-
-
-@pytest.fixture(scope="module")
-def workers():
-    with Workers(0) as workers:
-        yield workers
 
 
 @contextlib.contextmanager

@@ -9,10 +9,11 @@ import firma_net
 from firma_net.results.folder import Results
 from firma_net.results.records import WARM_UP, Divergence, NodeRecord, Round, Run
 from firma_net.views.comparison import print_comparison
-from firma_net.views.verdict import caveats, verdict
+from firma_net.views.sentences import incidents as caveats
+from firma_net.views.sentences import verdict_sentences as verdict
 
 
-def run(label, accuracy, seconds=10.0, size=2_000_000, topology="ring", phase="", **more):
+def run(label, accuracy, seconds=10.0, size=2_000_000, topology="ring", phase="", pooled=None, **more):
     """Two rounds, of which the second alone scores `accuracy`."""
     early = None if accuracy is None else 0.1
     history = (
@@ -21,19 +22,22 @@ def run(label, accuracy, seconds=10.0, size=2_000_000, topology="ring", phase=""
             2, phase, seconds, 2, size // 2, size, 2, accuracy, accuracy and accuracy / 2, accuracy and 0.125
         ),
     )
-    node = NodeRecord("0", 5, 5, seconds / 2, seconds / 4, seconds / 4, 0, size // 2, size // 2, 2)
+    spent = seconds / 2, seconds / 4, seconds / 4, 0
+    node = NodeRecord("0", 5, 50_000, *spent, size // 2, size // 2, 2, accuracy, pooled or accuracy)
     nodes = node, replace(node, node="Oslo", sent_bytes=0)
     whole = Run(label, label, topology, 7, 2, 0.9, 1e8, 5e7, seconds, 2, size // 2, size, history, nodes)
-    return replace(whole, **more)
+    return replace(whole, trained=accuracy is not None, **more)
 
 
 def local(accuracy):
     return run("local", accuracy, 0.1, 0, "none")
 
 
-def printed(*runs, width=80, encoding="utf-8", **more):
+def printed(*runs, width=80, height=60, encoding="utf-8", **more):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
-    print_comparison(Console(file=file, width=width, force_terminal=False), Results(runs, **more))
+    print_comparison(
+        Console(file=file, width=width, height=height, force_terminal=False), Results(runs, **more)
+    )
     file.seek(0)
     return file.read()
 
@@ -50,8 +54,8 @@ def test_the_table_has_each_figure_in_its_row():
         ["mean compute", "5.00 s", "20.0 s"],
         ["Message bytes", "1.00 MB", "4.00 MB"],
         ["wire bytes", "2.00 MB", "8.00 MB"],
-        ["busiest node", "client 0", "client 0"],
-        ["To reach 90%", "round 2 (warm-up)", "not reached"],
+        ["which is", "client 0", "client 0"],
+        ["To reach 90%", "round 2", "not reached"],
         ["time", "10.0 s", "-"],
     ):
         assert row in rows
@@ -72,30 +76,42 @@ def test_nine_long_labels_lose_no_figure(width):
 
 def test_each_figure_has_its_own_winner_and_local_wins_no_race():
     assert verdict([run("a", 0.95, 20.0), run("b", 0.92, 10.0, 3_000_000), local(0.5)]) == [
-        "a is the most accurate (95.0%, against 92.0% for b).",
-        "Leaving aside local, with nothing to send, b finishes first (10.0 s, against 20.0 s for a) "
-        "while a puts the fewest bytes on the wire (2.00 MB, against 3.00 MB for b).",
-        "To reach 90%, b takes the least time while a needs the fewest bytes.",
+        "a is the most accurate (95.0%; b 92.0%). Pooled, a is first too (95.0%).",
+        "b is the fastest (10.0 s; a 20.0 s); a sends the least (1.00 MB; b 1.50 MB).",
+        "To reach 90%, b is the fastest (10.0 s; a 20.0 s); a sends the least (1.00 MB; b 1.50 MB).",
     ]
+
+
+def test_both_scores_are_given_where_they_disagree():
+    assert verdict([run("heads", 0.85, pooled=0.7), run("whole", 0.8)])[0] == (
+        "heads is the most accurate (85.0%; whole 80.0%). "
+        "The pooled test set disagrees on the order: whole 80.0%, heads 70.0%."
+    )
+
+
+def test_a_low_window_loses_details_and_not_the_header():
+    text = printed(run("a", 0.95), run("b", 0.92, 20.0), height=20)
+    assert len(text.splitlines()) < 20
+    assert "on pooled test set" in text and "Gini" not in text
 
 
 @pytest.mark.parametrize(("alone", "unbeaten"), [(0.99, True), (0.95, True), (0.94, False)])
 def test_it_says_when_nobody_beats_local(alone, unbeaten):
-    assert ("no protocol beats training alone" in verdict([run("a", 0.95), local(alone)])[0]) == unbeaten
+    assert ("none beats training alone" in verdict([run("a", 0.95), local(alone)])[0]) == unbeaten
 
 
 def test_figures_that_read_the_same_are_a_tie():
     assert verdict([run("a", 0.8001), run("b", 0.8002, 10.001)]) == [
-        "a and b tie on accuracy (80.0%).",
-        "a and b tie on time (10.0 s) and tie on wire bytes (2.00 MB).",
+        "b and a tie on accuracy, within the test set's noise (80.0%). Pooled, b is first too (80.0%).",
+        "a and b tie on time (10.0 s) and tie on bytes (1.00 MB).",
         "No protocol reaches 90%.",
     ]
 
 
 def test_a_run_that_stopped_wins_nothing_and_says_why():
     stopped = run("star", 0.99, 1.0, 10, planned_rounds=9, stopped="the server is gone")
-    assert "star" not in " ".join(verdict([stopped, run("a", 0.95), run("b", 0.91)]))
-    assert verdict([stopped, run("a", 0.5)]) == ["Only a ran in full, so there is no winner to name."]
+    assert "star" not in " ".join(verdict([stopped, run("a", 0.95), run("b", 0.91)])[:2])
+    assert verdict([stopped, run("a", 0.5)])[0] == "Only a has a final accuracy (50.0%)."
     assert caveats([stopped]) == ["star: stopped after 2 of 9 rounds (the server is gone), so not ranked."]
 
 
@@ -113,7 +129,7 @@ def test_divergence_idleness_and_time_offline_are_named():
 
 def test_an_estimate_claims_no_accuracy():
     text = printed(run("a", None), run("b", None, 5.0))
-    assert "b finishes first" in text
+    assert "b is the fastest" in text
     assert not re.search("%|not reached|most accurate", text)
 
 
@@ -132,7 +148,7 @@ def test_an_interruption_is_marked_even_before_the_first_round():
 def test_a_run_whose_messages_all_miss_the_deadline_wins_nothing(hurried):
     scenario = {"clients": 4, "rounds": 3, "protocols": ["fedavg", "fibfl", "fibfl++"]}
     runs = firma_net.estimate(scenario, {f"protocols.{hurried}.deadline": "100 ms"}).runs
-    assert f"{hurried}: no weights arrived in time in 3 of 3 rounds, so not ranked." in caveats(runs)
+    assert f"{hurried}: no client took part in 3 of 3 rounds, so not ranked on cost." in caveats(runs)
     assert not any(f"{hurried} " in sentence for sentence in verdict(runs))
     sweep = firma_net.sweep(scenario, {f"protocols.{hurried}.deadline": ["100 ms"]}, training=False)
     assert sweep.summary()["points"][0]["simulated_seconds"]["means"][hurried]["missing"] == {
@@ -140,8 +156,8 @@ def test_a_run_whose_messages_all_miss_the_deadline_wins_nothing(hurried):
     }
 
 
-def test_a_rings_narrow_lead_is_said_to_be_within_the_models_error():
-    star, ring = firma_net.estimate({"rounds": 1, "protocols": ["fedavg", "fibfl"]}).runs
-    for share, warned in ((0.9, True), (0.8, False), (1.1, False)):
-        runs = [star, replace(ring, simulated_seconds=star.simulated_seconds * share)]
-        assert any("model's error" in caveat for caveat in caveats(runs)) == warned
+def test_a_comparison_and_a_sweep_of_it_give_one_verdict():
+    scenario = {"rounds": 2, "protocols": ["fedavg", "rdfl", "fibfl"]}
+    alone, swept = firma_net.estimate(scenario), firma_net.sweep(scenario, seeds=1, training=False)
+    assert alone.summary()["points"] == swept.summary()["points"]
+    assert alone.verdict("simulated_seconds").tied == ("fibfl", "rdfl")

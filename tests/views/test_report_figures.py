@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_rgba
 
+from firma_net.results.metrics import SECONDS, SECONDS_TO_TARGET
 from firma_net.results.records import NodeRecord, Round, Run
 from firma_net.studies.axes import axes_of
-from firma_net.studies.statistics import SECONDS, SECONDS_TO_TARGET, group
+from firma_net.studies.verdict import group
 from firma_net.views.palette import BUILT_IN
 from firma_net.views.report import answer, curves, nodes, style
 from firma_net.views.report.table import table_of

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import socket
 import sys
+import tempfile
 import time
 import traceback
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 from firma_net.errors import InputError, RunError
 from firma_net.learning.workers import Workers
 from firma_net.runtime.tcp import control
-from firma_net.runtime.tcp.keys import Credentials
+from firma_net.runtime.tcp.keys import Credentials, write_keys
 from firma_net.runtime.tcp.part import NodePart
 from firma_net.runtime.tcp.peers import LOOPBACK, Address
 from firma_net.runtime.tcp.site import share_of_joint_data
@@ -53,17 +55,20 @@ class Child:
             if self._part:
                 self.report("tick")
 
-    async def work(self, folder: Path, node: int, listener: socket.socket, device: str) -> None:
+    async def work(self, node: int, listener: socket.socket, device: str) -> None:
         workers = Workers(0, device)
-        scenario = await asyncio.to_thread(load_scenario, folder / "scenario.yaml")
+        text, keys, ports = await self._commands.get()
+        scenario = await asyncio.to_thread(load_scenario, json.loads(text))
         federation, terms = await asyncio.to_thread(share_of_joint_data, scenario, node)
-        [ports] = await self._commands.get()
         names, addresses = federation.names, {p: Address(LOOPBACK, port) for p, port in enumerate(ports)}
 
         def say(text: str) -> None:
             self.report("notice", f"at node {names[node]}: {text}")
 
-        switchboard = Switchboard(node, names, addresses, Credentials.load(folder, names[node]), terms, say)
+        with tempfile.TemporaryDirectory() as folder:  # the ssl module reads keys only from files
+            write_keys(Path(folder), keys)
+            credentials = Credentials.load(Path(folder), names[node])
+        switchboard = Switchboard(node, names, addresses, credentials, terms, say)
         serving = asyncio.create_task(switchboard.serve(listener))
         while not serving.done():
             [number] = await self._commands.get()
@@ -80,11 +85,11 @@ class Child:
             self.report("ended", reason)
 
 
-async def main(folder: str, node: str, parent: str, listener: str, device: str) -> None:
+async def main(node: str, parent: str, listener: str, device: str) -> None:
     child = Child(*await asyncio.open_connection(sock=socket.socket(fileno=int(parent))))
     background = asyncio.gather(child.obey(), child.tick())
     try:
-        await child.work(Path(folder), int(node), socket.socket(fileno=int(listener)), device)
+        await child.work(int(node), socket.socket(fileno=int(listener)), device)
     except (InputError, RunError) as error:
         child.report("failed", str(error))
     except Exception:

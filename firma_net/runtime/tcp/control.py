@@ -1,6 +1,7 @@
 """What `firma-net run` and its node processes tell each other, over a socket pair: lists, in msgpack.
 
-To a node:   ["start", ports], and for each run ["prepare", number], ["go", epoch] and perhaps ["stop"].
+To a node:   ["start", scenario, keys, ports], and for each run ["prepare", number], ["go", epoch] and
+             perhaps ["stop"].
 From a node: [time.monotonic(), event, *details]. Beside the ledger's events there are "ready", "tick",
              ["ended", reason], ["notice", text] and ["failed", text].
 """

@@ -50,7 +50,7 @@ class Diary(Ledger):
             case "closed", round, phase, participants, place:
                 scores = [] if place is None else [Score([node], self._scores[place])]
                 while board.rounds_over < round - 1:  # missed, or never told of
-                    board.server_ended(board.rounds_over + 1, now, 0, [])
+                    board.server_ended(board.rounds_over + 1, now, [], [])
                 if board.rounds_over < round:
                     board.server_ended(round, now, participants, scores, phase)
             case ("died",):

@@ -12,14 +12,16 @@ class RealHost:
         self._report = transport.report
         self._training = False
 
-    async def train(self, weights: Weights, training: Training, round: int) -> Trained:
+    async def train(self, weights: Weights, training: Training, round: int, repeat: int) -> Trained:
         if not self._has_data:
             raise ValueError("the server has no data to train on")
         await self.compute(0, round)
         self._training = True
         self._report("computing", round)
         try:
-            trained = await asyncio.wrap_future(self._trainer.train(self._node, weights, training, round))
+            trained = await asyncio.wrap_future(
+                self._trainer.train(self._node, weights, training, round, repeat)
+            )
         finally:
             self._training = False
             self._report("computed")
@@ -34,7 +36,7 @@ class RealHost:
     def forget(self, part: Part) -> None:
         self._trainer.forget(self._node, part)
 
-    def round_ended(self, round: int, weights: Weights, phase: str, participants: int) -> None:
+    def round_ended(self, round: int, weights: Weights, phase: str, participants: list[int]) -> None:
         self._report("round_ended", round, phase, participants, weights.shared, weights.private)
 
     def rounds_skipped(self, last: int, weights: Weights | None) -> None:
@@ -42,8 +44,11 @@ class RealHost:
 
     def deadline_passed(self) -> bool:
         if self._training and self._transport.online:
-            self._report("standing", "late")
+            self._report("late")
         return self._training
+
+    def set_isolated(self, isolated: bool) -> None:
+        self._report("isolated", isolated)
 
     def order_adopted(self, order: list[int]) -> None:
         self._report("order", order)

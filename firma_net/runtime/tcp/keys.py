@@ -3,7 +3,7 @@
 import datetime
 import os
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
@@ -34,6 +34,18 @@ def open_private(path: Path, mode: str) -> IO[bytes]:
 
 def make_keys(folder: Path, names: Sequence[str]) -> None:
     """Write `authority.pem`, and for each node a file with its key and its certificate."""
+    write_keys(folder, issue_keys(names))
+
+
+def write_keys(folder: Path, files: Mapping[str, bytes]) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name, content in files.items():
+        with open_private(folder / name, "xb") as file:
+            file.write(content)
+
+
+def issue_keys(names: Sequence[str]) -> dict[str, bytes]:
+    """The content of each file, by its name."""
     signer = ec.generate_private_key(ec.SECP256R1())
     issuer = _subject("firma-net federation")
     now = datetime.datetime.now(datetime.UTC)
@@ -55,16 +67,14 @@ def make_keys(folder: Path, names: Sequence[str]) -> None:
             builder = builder.add_extension(extension, critical)
         return builder.sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM)
 
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open_private(folder / AUTHORITY, "xb") as file:
-        file.write(certify(issuer, signer))
+    files = {AUTHORITY: certify(issuer, signer)}
     uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
     for name in names:
         key = ec.generate_private_key(ec.SECP256R1())
         identity = x509.SubjectAlternativeName([x509.UniformResourceIdentifier(_NODE_URI + quote(name))])
-        with open_private(folder / f"{file_name(name)}.pem", "xb") as file:
-            file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
-            file.write(certify(_subject("firma-net node"), key, identity, uses))
+        secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        files[f"{file_name(name)}.pem"] = secret + certify(_subject("firma-net node"), key, identity, uses)
+    return files
 
 
 def _subject(text: str) -> x509.Name:

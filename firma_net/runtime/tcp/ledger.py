@@ -1,12 +1,15 @@
 """Enters what real nodes report in a `Recorder`. An event is a name and details that msgpack can carry."""
 
+import math
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
 from firma_net.learning.trainer import Weights
 from firma_net.results.recorder import Recorder
+from firma_net.runtime.federation import Federation
 from firma_net.runtime.judge import Judge
+from firma_net.runtime.presence import Presence
 
 
 @dataclass
@@ -70,27 +73,34 @@ class Ledger:
 class JudgingLedger(Ledger):
     """Of all nodes, on one machine: it scores their weights just as a simulation does."""
 
-    def __init__(self, recorder: Recorder, judge: Judge, first: Weights) -> None:
+    def __init__(self, recorder: Recorder, judge: Judge, federation: Federation) -> None:
         super().__init__(recorder)
-        self._judge, self._star = judge, recorder.heading.topology == "star"
-        for score in [] if self._star else judge.score_all(first):  # for a client that never ends a round
-            recorder.board.add_score(1, score)
+        scenario = federation.scenario
+        self._judge, self._server, self._scheduled = judge, scenario.clients, federation.faults.cuts
+        self.presence = Presence(recorder, scenario.clients, scenario.network.failure_timeout)
 
     def enter(self, node: int, now: float, *event: Any) -> None:
+        known_cuts = len(self._cuts)
         super().enter(node, now, *event)
         board, judge, now = self.recorder.board, self._judge, self.recorder.now
         match event:
             case "trained", _, _, head:
                 judge.note_head(node, head)
-            case "round_ended", round, _, participants, *weights if node == len(board.accuracies):
+            case "round_ended", round, _, participants, *weights if node == self._server:
                 board.server_ended(round, now, participants, judge.score_all(Weights(*weights)))
             case "round_ended", round, phase, participants, *weights:
-                board.client_ended(
-                    node, round, now, phase, participants, judge.score(node, Weights(*weights))
-                )
+                final = round == self.recorder.heading.planned_rounds
+                score = judge.score(node, Weights(*weights), final=final)
+                board.client_ended(node, round, now, phase, bool(participants), score)
             case "rounds_skipped", last, *weights:
                 board.client_passed(node, last, judge.score(node, Weights(*weights)) if weights else None)
-            case "standing", standing if not self._star:
-                board.set_standing(node, standing)
+            case ("late",):
+                board.set_late(node)
+            case "away", seconds:
+                self.presence.set_offline(node, seconds)
+            case "isolated", isolated:
+                self.presence.set_isolated(node, isolated)
+            case "cut", number, _, active if len(self._cuts) > known_cuts:
+                self.presence.set_cut(self._scheduled[number], active)
             case ("died",):
-                self.enter(node, now, "standing", "absent")
+                self.presence.set_offline(node, math.inf)

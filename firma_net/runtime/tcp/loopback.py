@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 from firma_net.errors import InputError, RunError
@@ -24,9 +23,10 @@ from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.judge import Judge
+from firma_net.runtime.presence import NO_PATH
 from firma_net.runtime.simulation import INTERRUPTED
 from firma_net.runtime.tcp import child, control
-from firma_net.runtime.tcp.keys import make_keys
+from firma_net.runtime.tcp.keys import AUTHORITY, file_name, issue_keys
 from firma_net.runtime.tcp.ledger import JudgingLedger
 from firma_net.runtime.tcp.peers import LOOPBACK, Address
 from firma_net.runtime.tcp.switchboard import Say
@@ -35,6 +35,7 @@ from firma_net.units import format_bytes, format_seconds
 
 PROCESS_BYTES = 400_000_000  # Python with torch, and a data set while it is shared out
 MOST_CLIENTS = 100
+REDIAL_SECONDS = 3.0  # in which nodes find each other again once a path is back
 GRACE_SECONDS = 1.0  # for the last receipts and goodbyes of a run in which some node may never finish
 
 
@@ -50,12 +51,12 @@ def check_room(clients: int, parameters: int = 0) -> None:
 
 
 class _Process:
-    def __init__(self, folder: Path, node: int, device: str) -> None:
+    def __init__(self, node: int, device: str) -> None:
         self.socket, theirs = socket.socketpair()
         with theirs, Address(LOOPBACK, 0).listen() as listener:
             self.port, files = listener.getsockname()[1], (theirs.fileno(), listener.fileno())
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", child.__name__, *map(str, (folder, node, *files, device))],
+                [sys.executable, "-P", "-m", child.__name__, *map(str, (node, *files, device))],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a model prints must not land in --json's output
                 pass_fds=files,
@@ -76,11 +77,11 @@ class _Process:
 
 
 class Loopback:
-    """`folder` is a private one that holds `scenario.yaml`. The throwaway keys go there."""
+    """Each process gets the scenario and a throwaway key over its socket, so none is left on disk."""
 
-    def __init__(self, federation: Federation, folder: Path, device: str, say: Say) -> None:
+    def __init__(self, federation: Federation, device: str, say: Say) -> None:
         self._federation = replace(federation, server_rates=(None, None))
-        self._folder, self._device, self._say = folder, device, say
+        self._device, self._say = device, say
         self._living: dict[int, _Process] = {}
         self._selector = selectors.DefaultSelector()
 
@@ -88,14 +89,16 @@ class Loopback:
         federation, sizes = self._federation, self._federation.blueprint
         check_room(federation.scenario.clients, sizes.extractor_size + sizes.head_size)
         names = max(map(federation.members, federation.scenario.protocols), key=len)
-        make_keys(self._folder, names)
+        keys, scenario = issue_keys(names), federation.scenario.model_dump_json()
         with contextlib.ExitStack() as unless_started:
             unless_started.push(self)
             for node in range(len(names)):
-                self._living[node] = _Process(self._folder, node, self._device)
+                self._living[node] = _Process(node, self._device)
                 self._selector.register(self._living[node].socket, selectors.EVENT_READ, node)
-            for process in self._living.values():
-                process.tell("start", [other.port for other in self._living.values()])
+            ports = [process.port for process in self._living.values()]
+            for name, process in zip(names, self._living.values(), strict=True):
+                own = {file: keys[file] for file in (AUTHORITY, f"{file_name(name)}.pem")}
+                process.tell("start", scenario, own, ports)
             unless_started.pop_all()
         return self
 
@@ -118,15 +121,14 @@ class Loopback:
                 Judge(trainer, first, scenario.clients, options.tuning),
                 self._federation.recorder(options, logs),
             )
-            ledger, unready, stopped = JudgingLedger(recorder, judge, first), set(members), None
+            ledger, unready, stopped = JudgingLedger(recorder, judge, federation), set(members), None
             while unready & self._living.keys() and not stop.is_set():
                 unready -= {node for node, _, event, *_ in self._read() if event == "ready"}
             watcher.run_began(recorder)
             try:
-                stopped = self._follow(ledger, members, stop)
+                stopped = self._follow(ledger, members, stop, options.deadline)
                 recorder.board.collect(wait=True)
-                if recorder.board.rounds_over:
-                    recorder.pooled_accuracies = judge.pooled_accuracies()
+                recorder.pooled_accuracies = judge.pooled_accuracies(recorder.board.accuracies)
             except RunError:
                 if not stop.is_set():  # otherwise it only says that the workers were stopped
                     raise
@@ -135,12 +137,15 @@ class Loopback:
         watcher.run_ended(run)
         return run
 
-    def _follow(self, ledger: JudgingLedger, members: set[int], stop: threading.Event) -> str | None:
+    def _follow(
+        self, ledger: JudgingLedger, members: set[int], stop: threading.Event, deadline: float | None
+    ) -> str | None:
         """Start the run, and enter its events in the order of their times. Returns why it may be partial."""
         recorder, epoch = ledger.recorder, time.monotonic()
         server = recorder.names.index(SERVER) if SERVER in recorder.names else None
         self._tell(members, "go", epoch)
         running, numbers, stop_at, stopped = set(members), itertools.count(), math.inf, None
+        last_hope = epoch
         queue: list[tuple[Any, ...]] = [
             (epoch, next(numbers), node, "died") for node in members - self._living.keys()
         ]
@@ -163,6 +168,12 @@ class Loopback:
             recorder.board.collect()
             if recorder.board.complete:
                 stop_at = min(stop_at, now + (GRACE_SECONDS if recorder.outages else child.QUIET_SECONDS))
+            presence = ledger.presence
+            stranded = (running if server is None else {server}) <= presence.isolated and not deadline
+            if not stranded or (presence.may_heal and not presence.disconnected_for_good):
+                last_hope = now
+            elif now > last_hope + REDIAL_SECONDS:
+                stopped, stop_at = stopped or NO_PATH, min(stop_at, now - child.TICK_SECONDS)
             if now > stop_at:
                 self._tell(running, "stop")
             if now > stop_at + child.QUIET_SECONDS:
@@ -170,9 +181,8 @@ class Loopback:
                     self._living[node].process.kill()
         if stop.is_set():
             return INTERRUPTED
-        left = "every client that had not finished went offline for good"
         return stopped or (
-            left if ledger.offline else f"the protocol ended after round {recorder.board.rounds_over}"
+            NO_PATH if ledger.offline else f"the protocol ended after round {recorder.board.rounds_over}"
         )
 
     def _tell(self, nodes: set[int], *command: object) -> None:

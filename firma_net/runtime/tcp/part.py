@@ -7,7 +7,7 @@ import time
 from firma_net.learning.trainer import Trainer, Weights
 from firma_net.network.faults import Severance
 from firma_net.protocols.options import Options
-from firma_net.runtime.actor import act
+from firma_net.runtime.actor import act, watch_task
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.tcp.host import RealHost
 from firma_net.runtime.tcp.screen import Screen
@@ -51,6 +51,10 @@ class NodePart:
     async def play(self, epoch: float) -> str | None:
         """Returns why the node stopped early, if it did. `epoch` is the run's start, by `time.monotonic`."""
         transport = self.transport
+        loop = asyncio.get_running_loop()
+        loop.set_task_factory(
+            lambda loop, work, **options: watch_task(asyncio.Task(work, loop=loop, **options))
+        )
         transport.open(epoch)
         try:
             transport.spawn(self._keep_outages())
@@ -81,15 +85,13 @@ class NodePart:
             await self._sleep_until(start)
             transport.go_offline()
             self._report("offline", True)
-            if end - start >= transport.failure_timeout:
-                await self._sleep_until(start + transport.failure_timeout * (end < math.inf))
-                self._report("standing", "absent")
+            self._report("away", end - start)
             if end == math.inf:
                 who = "the server" if self.node.is_server else "this node"
                 self.stop(f"{who} went offline for good at {format_seconds(start)}")
                 return
             await self._sleep_until(end)
-            self._report("standing", "present")
+            self._report("away", 0)
             self._report("offline", False)
             transport.come_back(end - start)
             await asyncio.sleep(0)

@@ -1,8 +1,9 @@
 """The peers file: where each node of a federation can be reached."""
 
 import io
+import ipaddress
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -102,6 +103,26 @@ class Peers(Settings):
         if missing := [name for name in needed if names.index(name) not in places]:
             raise InputError(f"the peers file has no address for node {', '.join(missing[:10])}")
         return places
+
+
+def check_reachable(own: Place, everyone: Iterable[Place]) -> None:
+    """Debian and Ubuntu resolve a machine's own name to 127.0.1.1, where no other machine can reach it."""
+    host, port = own.address
+    if own.listen or not (resolved := _loopback_address(host)) or host in (resolved, "localhost"):
+        return
+    if not all(_loopback_address(place.address.host) for place in everyone):
+        raise InputError(
+            f"on this machine {host} resolves to {resolved}, a loopback address, where its peers cannot "
+            f"reach it. In the peers file, give this node {{address: '{own.address}', listen: '0.0.0.0:{port}'}}"
+        )
+
+
+def _loopback_address(host: str) -> str | None:
+    try:
+        address = str(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][4][0])
+    except OSError:
+        return None
+    return address if ipaddress.ip_address(address).is_loopback else None
 
 
 def find_node(name: str, names: Sequence[str]) -> int:

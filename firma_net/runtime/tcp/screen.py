@@ -9,6 +9,7 @@ from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.protocols.fibfl import FibflOptions
 from firma_net.protocols.options import Options
 from firma_net.protocols.ordering import HISTOGRAMS
+from firma_net.protocols.star import UNDONE
 from firma_net.runtime.federation import Federation
 from firma_net.wire.frame import MAX_FRAME_BYTES, FrameError
 from firma_net.wire.message import UPDATE, WEIGHTS, Message
@@ -44,13 +45,14 @@ class Screen:
 
     def _fits(self, kind: str, fields: dict[str, Any]) -> bool:
         # `Channel.decode` has seen to it that weights with no offset are a whole model's.
+        kind = UPDATE if kind == UNDONE else kind
         if kind in (WEIGHTS, UPDATE) and (kind not in fields or "offset" in fields):
             return False
         if kind == WEIGHTS:
             accuracy = fields.get("accuracy")
             return not self._gated or (type(accuracy) is float and 0 <= accuracy <= 1)
         if kind == UPDATE:
-            return not self._built_in or _whole(fields.get("samples"), 0, MOST_SAMPLES)
+            return not self._built_in or _whole(fields.get("samples"), 1, MOST_SAMPLES)
         if kind == CHUNK:
             return self._is_chunk(fields)
         if kind == HISTOGRAMS:

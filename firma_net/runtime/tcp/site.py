@@ -72,7 +72,7 @@ def own_data(
     )
     schedule = scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability
     faults = Faults(*schedule, node_names(scenario), scenario.seed)
-    federation = Federation(scenario, shards, blueprint(scenario.model, shards), faults, (None, None))
+    federation = Federation(scenario, shards, blueprint(scenario.model, shards), faults, (None, None), True)
     return federation, _terms(federation, "each site's own")
 
 

@@ -129,8 +129,7 @@ class _Turn:
         late = clock > transport.failure_timeout or solo.switchboard.overtaken
         node.post.was_away = late or solo.checkpoint.resumed
         watcher.run_began(self._diary.recorder)
-        if self._star_client:
-            transport.spawn(self._watch_server())
+        transport.spawn(self._limit_waiting())
         for client in self._part.peers if node.is_server else ():
             node.post.peer(client)  # one that is never chosen is still owed its score and a goodbye
         self._report("ended", await self._part.play(time.monotonic() - clock))
@@ -141,10 +140,18 @@ class _Turn:
         solo.save(Progress(self._number + 1), at_once=True)
         watcher.run_ended(self._diary.finish())
 
-    async def _watch_server(self) -> None:
+    async def _limit_waiting(self) -> None:
+        """A site cannot know whether a path will ever be back, so it stands still for `wait` at most."""
         links, wait = self._transport.links, max(self._solo.wait, self._transport.failure_timeout)
-        await self._transport.until(lambda: any(link.silent > wait for link in links.values()))
-        self._part.stop(f"the server was silent for {format_seconds(wait)}")
+
+        def all_silent() -> bool:
+            needs_peer = self._star_client or (self._node.isolated and not self._options.deadline)
+            return needs_peer and bool(links) and all(link.silent > wait for link in links.values())
+
+        await self._transport.until(all_silent)
+        self._part.stop(
+            f"{'the server' if self._star_client else 'every peer'} was silent for {format_seconds(wait)}"
+        )
 
     def _enter(self, now: float, *event: object) -> None:
         self._solo.checkpoint.note(self._number, now, *event)
@@ -156,7 +163,10 @@ class _Turn:
             case "trained", round, diverged, head:
                 self._enter(self._transport.now(), name, round, diverged)
                 if self._star_client:  # its rounds end here
-                    self._model, self._trained_round = Weights(self._model.shared, head), round
+                    self._model, self._trained_round = (
+                        Weights(self._model.shared, head),
+                        0 if diverged else round,
+                    )
                     self._save(round)
             case "round_ended", round, phase, participants, *weights:
                 self._close(round, phase, participants, Weights(*weights))
@@ -164,11 +174,11 @@ class _Turn:
                 if self._node.is_server:
                     self._share_score(round)
             case "rounds_skipped", last, *weights:
-                self._close(last, "", 0, Weights(*weights) if weights else self._model)
+                self._close(last, "", [], Weights(*weights) if weights else self._model)
             case _:
                 self._enter(self._transport.now(), name, *details)
 
-    def _close(self, round: int, phase: str, participants: int, weights: Weights) -> None:
+    def _close(self, round: int, phase: str, participants: list[int], weights: Weights) -> None:
         scores, place, self._model = self._solo.scores, None, weights
         if not self._node.is_server and round > self._diary.recorder.board.rounds_over:
             place = len(scores)
@@ -206,4 +216,4 @@ class _Turn:
     def _score_servers(self, round: int, message: Message) -> None:
         if round > self._diary.recorder.board.rounds_over:
             weights = Weights(message[WEIGHTS], self._model.private)
-            self._close(round, "", int(self._trained_round == round), weights)
+            self._close(round, "", [self._node.index] if self._trained_round == round else [], weights)

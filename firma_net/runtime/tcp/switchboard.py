@@ -24,7 +24,7 @@ from firma_net.runtime.tcp.peers import Address
 from firma_net.settings import SERVER
 from firma_net.wire.frame import FrameError
 
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 CONNECT_SECONDS, HANDSHAKE_SECONDS = 5.0, 30.0
 MOST_STRANGERS = 32  # in the handshake at once, beside one for each peer
 _HELLO_BYTES = 1 << 14

@@ -57,7 +57,11 @@ class TcpTransport:
         self.switchboard.party, self.finished = None, True
         for link in self.links.values():
             link.hang_up()
-        await cancel_all(list(self._tasks))
+        tasks = list(self._tasks)
+        await cancel_all(tasks)
+        for task in tasks:  # a protocol may have been waiting for a task of its own that had failed
+            if not task.cancelled():
+                task.result()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """A task that ends with the run, and whose error ends the run."""

@@ -4,15 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from firma_net.results.metrics import SECONDS, SECONDS_TO_TARGET, Metric
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.break_even import BreakEven, break_evens
-from firma_net.studies.statistics import ACCURACY, SECONDS, SECONDS_TO_TARGET, Metric, Point, labels_of
+from firma_net.studies.verdict import Point, group, labels_of
 from firma_net.views.report.strip import MARKED_CROSSINGS, is_supported
+from firma_net.views.sentences import cautions, incidents, verdict_sentences
 from firma_net.views.text import counted, listed, plain
-from firma_net.views.verdict import caveats, verdict
 
 LISTED_BREAK_EVENS = 3  # for each metric
+_WITH_NO_LEADER = {
+    "tie": "the best tie within the noise",
+    "trivial": "always answering the commonest class does as well",
+    "none": "there is nothing to compare",
+}
 
 
 class Answer(NamedTuple):
@@ -21,18 +27,16 @@ class Answer(NamedTuple):
 
 
 def of_run(runs: Sequence[Run], metrics: Sequence[Metric]) -> Answer:
-    if not (sentences := verdict(runs)):
+    if not (sentences := verdict_sentences(runs)):
         figures = [(metric, metric.read(runs[0])) for metric in metrics if not metric.to_target]
         known = [f"{metric.title} {metric.write(v)}" for metric, v in figures if not isinstance(v, str)]
         sentences = [f"{plain(runs[0].label)} has no rival here: {listed(known) or 'it stopped early'}."]
-    one_seed = "This is one seed; “firma-net sweep --seeds 5” adds bands, and shows whether the gaps hold."
-    advice = [one_seed] * (len(runs) > 1 and ACCURACY in metrics)
-    return Answer(sentences[:2], sentences[2:] + caveats(runs) + advice)
+    return Answer(sentences, incidents(runs) + cautions(group(runs)))
 
 
 def by_importance(points: Sequence[Point], metrics: Sequence[Metric]) -> list[Metric]:
     """First the time to the target or, if that can be compared at fewer than half the points, the time."""
-    compared = sum(point.verdict(SECONDS_TO_TARGET).runner_up is not None for point in points)
+    compared = sum(len(v.ranked) > 1 and bool(v.tied) for v in (p.verdict(SECONDS_TO_TARGET) for p in points))
     first = SECONDS_TO_TARGET if 2 * compared >= len(points) else SECONDS
     return sorted(metrics, key=lambda metric: metric is not first)
 
@@ -51,15 +55,13 @@ def of_sweep(points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Me
     senders = {label for point in points for label in point.contenders(SECONDS)}
     silent = listed([plain(label) for label in labels_of(points) if label not in senders])
     aside = [f"On time and bytes, the comparison leaves aside {silent}, with nothing to send."] * bool(silent)
-    return Answer(sentences[:2], aside + sentences[2:])
+    return Answer(sentences[:2], aside + sentences[2:] + cautions(points))
 
 
 def _tally(points: Sequence[Point], metric: Metric) -> str:
     verdicts = [point.verdict(metric) for point in points]
     won = Counter(v.winner for v in verdicts if v.winner)
     ahead = Counter(v.leader for v in verdicts if v.leader and not v.winner)
-    level = sum(v.standing == "tie" for v in verdicts)
-    void = sum(v.standing == "none" for v in verdicts)
 
     def at(count: int) -> str:
         if count == len(points):
@@ -79,9 +81,9 @@ def _tally(points: Sequence[Point], metric: Metric) -> str:
             else "but the seeds support no winner" + " there" * (len(points) > 1)
         )
         parts.append(f"{standings(ahead, 'is ahead')}, {doubt}")
-    parts += [f"the best are level{at(level)}"] * bool(level) + [
-        f"there is nothing to compare{at(void)}"
-    ] * bool(void)
+    for standing, phrase in _WITH_NO_LEADER.items():
+        if count := sum(verdict.standing == standing for verdict in verdicts):
+            parts.append(phrase + at(count))
     return f"On {metric.title}, {'; '.join(parts)}."
 
 

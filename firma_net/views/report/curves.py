@@ -7,7 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from firma_net.studies.statistics import ACCURACY, BYTES, SECONDS, Mean, Point, mean_of
+from firma_net.results.metrics import ACCURACY, BYTES, SECONDS
+from firma_net.studies.intervals import Mean, mean_of
+from firma_net.studies.verdict import Point
 from firma_net.views.report import style
 from firma_net.views.report.style import Chart, Look, Looks
 from firma_net.views.text import listed, plain

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axis import Axis as FigureAxis
 
 from firma_net.studies.axes import Axis
-from firma_net.studies.statistics import Point, identity
+from firma_net.studies.verdict import Point, identity
 from firma_net.units import TIME
 from firma_net.views.report import style
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from firma_net.results.records import NodeRecord, Run
 from firma_net.results.timesheet import State
-from firma_net.studies.statistics import Point
+from firma_net.studies.verdict import Point
 from firma_net.units import format_seconds
 from firma_net.views.report import style
 from firma_net.views.report.style import Chart, Looks
@@ -77,7 +77,11 @@ def time_split(point: Point, looks: Looks, time: str) -> Iterator[Chart]:
     seconds = {
         state: np.array(
             [
-                fmean(getattr(c, f"{state.name.lower()}_seconds") for r in runs.values() for c in r.clients)
+                fmean(
+                    getattr(c, f"{state.name.lower()}_seconds")
+                    for r in runs.values()
+                    for c in r.clients or r.nodes
+                )
                 for runs in point.runs.values()
             ]
         )

@@ -6,16 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from firma_net.results.folder import Results
+from firma_net.results.metrics import ACCURACY, metrics_of
 from firma_net.studies.axes import axes_of
-from firma_net.studies.findings import Failure, SweepResults
+from firma_net.studies.findings import Failure, StudyResults
 from firma_net.studies.grid import describe
-from firma_net.studies.statistics import (
-    ACCURACY,
-    Point,
-    group,
-    identity,
-    metrics_of,
-)
+from firma_net.studies.verdict import Point, group, identity
 from firma_net.units import FRACTION
 from firma_net.views.report import answer, curves, nodes
 from firma_net.views.report.activity import has_logs, read_activities
@@ -101,7 +96,7 @@ class Outline:
         found = ["This was interrupted, so the results are partial."] * self._results.interrupted
         stopped = Counter(f"{run.label}: {run.stopped}" for run in self._runs if run.stopped)
         failed = Counter(
-            map(_failure, self._results.failures if isinstance(self._results, SweepResults) else ())
+            map(_failure, self._results.failures if isinstance(self._results, StudyResults) else ())
         )
         for reasons, what in ((stopped, "stopped early"), (failed, "failed, and left no figures")):
             lines = [

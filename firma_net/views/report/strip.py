@@ -6,9 +6,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.markers import CARETLEFTBASE, CARETRIGHTBASE
 
+from firma_net.results.metrics import Metric
 from firma_net.studies.axes import Axis
 from firma_net.studies.break_even import Crossing, break_evens
-from firma_net.studies.statistics import Metric, Point, identity
+from firma_net.studies.verdict import Point, identity
 from firma_net.views.report import style
 from firma_net.views.report.style import Looks
 

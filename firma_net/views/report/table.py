@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from firma_net.results.metrics import ACCURACY, BYTES, NOT_REACHED, SECONDS, Metric
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
-from firma_net.studies.statistics import ACCURACY, BYTES, NOT_REACHED, SECONDS, Mean, Metric, Point, mean_of
+from firma_net.studies.intervals import Mean, mean_of
+from firma_net.studies.verdict import Point
 from firma_net.units import RATE, format_bytes, format_seconds
 from firma_net.views.report.grid import spread
 from firma_net.views.report.style import Looks, short
@@ -62,8 +64,10 @@ def table_of(
     else:
         headings = [time if metric is SECONDS else metric.title.capitalize() for metric in metrics]
     note = "The busiest node's bytes are those on the wire, both ways."
+    if ACCURACY in metrics:
+        note = f"Accuracy is on each client's own test samples, and pooled accuracy on everyone's. {note}"
     if seeds > 1:
-        note = f"Means ± 95% intervals; bold is a winner that the paired intervals support. {note}"
+        note = f"Means ± 95% intervals; bold is a winner beyond the noise. {note}"
     if len(points) > 1 and len(points) * len(looks) > 10:
         note = f"The table scrolls. {note}"
     if len(shown) < len(points):
@@ -84,6 +88,8 @@ def _columns(trained: bool) -> list[tuple[str, str, Callable[[float], str]]]:
         return costs
     return [
         ("Accuracy", "accuracy", percent),
+        ("Pooled accuracy", "pooled_accuracy", percent),
+        ("Clients scored", "clients_scored", "{:,}".format),
         ("Worst client", "worst_accuracy", percent),
         *costs,
         ("Time to target", "seconds_to_target", format_seconds),

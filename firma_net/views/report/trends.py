@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from firma_net.results.metrics import STOPPED_EARLY, Metric
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
-from firma_net.studies.statistics import STOPPED_EARLY, Mean, Metric, Point, identity, mean_of
+from firma_net.studies.intervals import Mean, mean_of
+from firma_net.studies.verdict import Point, identity
 from firma_net.views.report import strip, style
 from firma_net.views.report.curves import draw_means, keep_to_percent
 from firma_net.views.report.grid import label_key, panels_by, places_on
@@ -33,8 +35,8 @@ def trends(
     points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric], looks: Looks
 ) -> Iterator[Chart]:
     """Against the first of `keys`, with a panel for each combination of the others."""
-    units = {"accuracy": style.PERCENT, "simulated_seconds": style.SECONDS, "message_bytes": style.BYTES}
-    quantities = [Quantity(m.name, m.title.capitalize(), units[m.figure], m.read, m) for m in metrics]
+    units = {"fraction": style.PERCENT, "seconds": style.SECONDS, "bytes": style.BYTES}
+    quantities = [Quantity(m.name, m.title.capitalize(), units[m.unit], m.read, m) for m in metrics]
     quantities.append(Quantity("busiest_node_bytes", "Busiest node's bytes", style.BYTES, busiest_bytes))
     # What exchanges nothing has no cost to compare, and would only stretch the axis.
     senders = {
@@ -100,8 +102,11 @@ def _trend(
 
 
 def _curve(points: Sequence[Point], key: Axis, label: str, quantity: Quantity) -> list[Mean]:
-    runs = {identity(point.varied[key.key]): point.runs.get(label, {}) for point in points}
-    return [mean_of(map(quantity.read, runs.get(identity(value), {}).values())) for value in key.values]
+    by_value = {identity(point.varied[key.key]): point for point in points}
+    line = [by_value.get(identity(value), Point({}, {})) for value in key.values]
+    if quantity.metric:
+        return [point.mean(label, quantity.metric) for point in line]
+    return [mean_of(map(quantity.read, point.runs.get(label, {}).values())) for point in line]
 
 
 def _fit(axes: Axes, values: Sequence[float], is_cost: bool, key: Axis) -> None:

@@ -9,8 +9,9 @@ from matplotlib.collections import PatchCollection
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch, Rectangle
 
+from firma_net.results.metrics import Metric
 from firma_net.studies.axes import Axis
-from firma_net.studies.statistics import Metric, Point, Verdict, identity
+from firma_net.studies.verdict import Point, Verdict, identity
 from firma_net.views.report import style
 from firma_net.views.report.grid import name_values, panels_by
 from firma_net.views.report.style import Chart, Looks
@@ -47,10 +48,10 @@ def winner_maps(
             axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(-0.5, len(rows) - 0.5))
         leaders = {verdict.leader for verdict in verdicts}
         entries = style.keys((look for label, look in looks.items() if label in leaders), lines=False)
-        caption = f"The winner on {metric.title}: solid where the paired 95% intervals support one"
+        caption = f"The winner on {metric.title}: solid where a lead is beyond the noise"
         if not all(verdict.winner for verdict in verdicts):
             entries.append((Patch(facecolor=_NOBODY, **_DOUBT), "no winner supported"))
-            caption += ", and else hatched, with a hollow mark for the best mean"
+            caption += ", and else hatched, with a hollow mark where only the seeds leave it in doubt"
         caption += (
             ". A blank cell has no runs." if len(verdicts) < len(maps) * len(columns) * len(rows) else "."
         )

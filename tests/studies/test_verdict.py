@@ -1,21 +1,49 @@
 import math
+from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from scipy import stats
 
+from firma_net.results.metrics import ACCURACY, BYTES, SECONDS, SECONDS_TO_TARGET
 from firma_net.results.records import NodeRecord, Round, Run
 from firma_net.studies.axes import axes_of, axis
 from firma_net.studies.break_even import break_evens
-from firma_net.studies.statistics import ACCURACY, BYTES, SECONDS, SECONDS_TO_TARGET, group, mean_of
+from firma_net.studies.intervals import mean_of
+from firma_net.studies.verdict import group
 from firma_net.units import FRACTION, RATE
 
 
-def run(label, seed=0, seconds=1.0, accuracy=0.95, stopped=None, **varied):
+def run(
+    label, seed=0, seconds=1.0, accuracy=0.95, stopped=None, tests=10_000, pooled=None, majority=0.1, **varied
+):
     topology = "none" if label == "local" else "ring"
-    history = (Round(1, "", seconds, 1, 100, 110, 1, accuracy),)
-    nodes = (NodeRecord("0", 1, 1, 0, 0, 0, 0, 0, 0, 1),)
+    scores = accuracy if isinstance(accuracy, list) else [accuracy]
+    mean = fmean(score for score in scores if score is not None)
+    history = (Round(1, "", seconds, 1, 100, 110, 1, mean),)
+    nodes = tuple(
+        NodeRecord(str(n), 1, tests, 0, 0, 0, 0, 0, 0, 1, score, score and (pooled or score), majority)
+        for n, score in enumerate(scores)
+    )
     totals = seconds, 1, 100, 110
-    return Run(label, label, topology, seed, 1, 0.9, 1, 1, *totals, history, nodes, (), (), stopped, varied)
+    return Run(
+        label,
+        label,
+        topology,
+        seed,
+        1,
+        0.9,
+        1,
+        1,
+        *totals,
+        history,
+        nodes,
+        (),
+        (),
+        stopped,
+        varied,
+        trained=True,
+    )
 
 
 def timed(label, times, **rest):
@@ -44,15 +72,15 @@ def test_intervals_are_students():
 
 
 def test_a_winner_needs_its_paired_interval_against_every_rival():
-    ahead = timed("a", [10, 50, 90]) + timed("b", [11, 51.1, 90.9])
+    ahead = timed("a", [10, 50, 90]) + timed("b", [30, 70.1, 109.9])
     assert verdict(ahead) == ("established", "a", "a")
-    assert verdict(ahead + timed("c", [5, 50, 200])) == ("unclear", "a", None)
+    assert verdict(ahead + timed("c", [5, 50, 300])) == ("unclear", "a", None)
     assert verdict([run("a"), run("b", seconds=100)]) == ("one seed", "a", None)
     assert verdict(ahead, BYTES) == ("tie", None, None)
 
 
 def test_local_can_win_only_on_accuracy():
-    runs = timed("a", [5, 5]) + timed("b", [6, 6]) + timed("local", [1, 1], accuracy=0.99)
+    runs = timed("a", [5, 5]) + timed("b", [7, 7]) + timed("local", [1, 1], accuracy=0.99)
     assert verdict(runs)[2] == verdict(runs, SECONDS_TO_TARGET)[2] == "a"
     assert verdict(runs, ACCURACY)[2] == "local"
 
@@ -94,9 +122,9 @@ def test_break_even_of_a_power_law_on_a_log_axis_is_exact():
 def test_break_even_interval_is_where_the_paired_interval_holds_zero():
     runs = []
     for x in range(0, 50, 10):
-        runs += timed("a", [x + 9, x + 10, x + 11], x=x) + timed("b", [35] * 3, x=x)
+        runs += timed("a", [x + 6, x + 10, x + 14], x=x) + timed("b", [35] * 3, x=x)
     (crossing,) = break_even(runs).crossings
-    margin = stats.t.ppf(0.975, 2) / math.sqrt(3)
+    margin = 4 * stats.t.ppf(0.975, 2) / math.sqrt(3)
     assert (crossing.value, *crossing.interval) == pytest.approx((25, 25 - margin, 25 + margin))
 
 
@@ -110,3 +138,59 @@ def test_every_crossing_is_named(times, places):
     found = break_even(runs)
     assert [crossing.value for crossing in found.crossings] == places
     assert ("No break-even in this range" in found.sentence()) == (not places)
+
+
+@pytest.mark.parametrize("seeds", [1, 5])
+@pytest.mark.parametrize(("ours", "theirs"), [(98, 100), (0.99999, 1), (100, 86)])
+def test_a_lead_within_the_network_models_error_is_a_tie(seeds, ours, theirs):
+    assert verdict(timed("ring", [ours] * seeds) + timed("star", [theirs] * seeds)) == ("tie", None, None)
+
+
+@pytest.mark.parametrize(("tests", "standing"), [(200, "tie"), (20_000, "established")])
+def test_a_lead_in_accuracy_must_exceed_the_test_sets_noise(tests, standing):
+    runs = timed("a", [1, 1], accuracy=0.82, tests=tests) + timed("b", [1, 1], accuracy=0.8, tests=tests)
+    assert verdict(runs, ACCURACY)[0] == standing
+
+
+def test_accuracy_is_compared_on_the_clients_that_all_have():
+    (point,) = group([run("star", accuracy=[0.9, 0.5, 0.8]), run("ring", accuracy=[0.8, None, 0.7])])
+    assert point.verdict(ACCURACY).ranked == pytest.approx({"star": 0.85, "ring": 0.75})
+    assert point.verdict(ACCURACY).leader == "star"
+    assert "the clients that every protocol scored" in point.cautions()[0]
+
+
+def test_nobody_wins_with_what_the_commonest_class_scores():
+    runs = [run("a", accuracy=0.971, majority=0.97), run("b", seconds=5, accuracy=0.91, majority=0.97)]
+    assert verdict(runs, ACCURACY) == verdict(runs, SECONDS_TO_TARGET) == ("trivial", None, None)
+    assert verdict(runs)[1] == "a"
+
+
+def test_it_says_when_the_pooled_test_set_disagrees():
+    (point,) = group([run("heads", accuracy=0.85, pooled=0.7), run("whole", accuracy=0.8)])
+    assert point.pooled_rival() == ("heads", "whole")
+
+
+def test_it_says_when_a_lead_may_be_a_codecs():
+    def cautions(*stars):
+        ring = replace(run("ring"), codec="int4")
+        rivals = [replace(run(codec, seconds=s), codec=codec, topology="star") for codec, s in stars]
+        return group([ring, *rivals])[0].cautions()
+
+    assert (
+        "ring sends int4 and float32 float32, so the lead may be the codec's" in cautions(("float32", 9))[0]
+    )
+    assert not cautions(("float32", 9), ("int4", 2))
+
+
+@pytest.mark.parametrize(
+    ("whole_run", "said"),
+    [
+        (50, "break even between 0 and 1: star leads below, ring above"),
+        (3, "Only ring has a figure at 2 of them"),
+    ],
+)
+def test_a_break_even_counts_the_values_at_which_one_side_misses_the_target(whole_run, said):
+    runs = [run("ring", seconds=5, x=x) for x in range(3)] + [run("star", x=0)]
+    runs += [run("star", seconds=whole_run, accuracy=0.5, x=x) for x in (1, 2)]
+    sentence = break_even(runs, SECONDS_TO_TARGET).sentence()
+    assert said in sentence and "in this range" not in sentence

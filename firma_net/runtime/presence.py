@@ -1,0 +1,72 @@
+"""Which clients are absent, by one rule for every topology.
+
+A client is absent during an outage that lasts for `failure_timeout` or more, while cuts that long leave it no
+peer, and while it stands still because it has found every peer gone.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+
+from firma_net.network.faults import Severance
+from firma_net.results.recorder import Recorder
+
+NO_PATH = "the nodes that had not finished were offline or cut off for good"
+
+
+class Presence:
+    def __init__(self, recorder: Recorder, clients: int, failure_timeout: float) -> None:
+        self._board, self._topology = recorder.board, recorder.heading.topology
+        self._clients, self._timeout = clients, failure_timeout
+        self._outages: dict[int, float] = {}  # the length of each long one
+        self._cuts: list[Severance] = []
+        self.isolated: set[int] = set()
+
+    def set_offline(self, node: int, seconds: float) -> None:
+        """`seconds` is how long the outage that begins will last; zero ends it."""
+        if seconds >= self._timeout:
+            self._outages[node] = seconds
+        elif self._outages.pop(node, None) is None:
+            return
+        self._update(range(self._clients) if self._cuts else [node])
+
+    def set_cut(self, cut: Severance, active: bool) -> None:
+        if cut.end - cut.start >= self._timeout:
+            self._cuts = [*self._cuts, cut] if active else [other for other in self._cuts if other is not cut]
+            self._update(range(self._clients))
+
+    def set_isolated(self, node: int, isolated: bool) -> None:
+        (self.isolated.add if isolated else self.isolated.discard)(node)
+        self._update([node])
+
+    @property
+    def may_heal(self) -> bool:
+        """Whether a fault is under way that will end."""
+        return any(end < math.inf for end in (*self._outages.values(), *(cut.end for cut in self._cuts)))
+
+    @property
+    def disconnected_for_good(self) -> bool:
+        """Whether no two nodes can ever speak again."""
+        dead = {node for node, seconds in self._outages.items() if seconds == math.inf}
+        cuts = [cut for cut in self._cuts if cut.end == math.inf]
+        return all(client in dead or self._has_no_peer(client, dead, cuts) for client in range(self._clients))
+
+    def _has_no_peer(self, client: int, offline: Collection[int], cuts: list[Severance]) -> bool:
+        if self._topology == "none" or (self._clients == 1 and self._topology != "star"):
+            return False  # it needs none
+        peers = [self._clients] if self._topology == "star" else range(self._clients)
+        return all(
+            peer == client or peer in offline or any(cut.separates(client, peer) for cut in cuts)
+            for peer in peers
+        )
+
+    def _update(self, nodes: Iterable[int]) -> None:
+        absent = {
+            client: client in self._outages
+            or client in self.isolated
+            or (bool(self._cuts) and self._has_no_peer(client, self._outages, self._cuts))
+            for client in nodes
+            if client < self._clients
+        }
+        # Those who are back come first, since the last one to leave may end a round.
+        for client in sorted(absent, key=absent.__getitem__):
+            self._board.set_absent(client, absent[client])

@@ -1,0 +1,249 @@
+"""Who wins, and how far that can be trusted. The terminal, the report, sweeps and Python all ask here.
+
+A lead counts only beyond three kinds of noise: the spread between seeds, the size of the test set, and the
+network model's measured error. Start with `group(runs)`; a single comparison is one point with one seed.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Literal
+
+from firma_net.results.metrics import ACCURACY, NOT_REACHED, POOLED_ACCURACY, Metric, metrics_of
+from firma_net.results.records import Run
+from firma_net.studies.intervals import Mean, mean_of, sampling_margin
+
+NO_COMMON_CLIENTS = "no client in common"
+
+Standing = Literal["established", "one seed", "unclear", "tie", "unopposed", "trivial", "none"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Who is ahead on one metric at one point.
+
+    established  the leader is ahead of every rival, beyond all three kinds of noise
+    one seed     beyond the test set's or the network model's noise, but one seed establishes nothing
+    unclear      likewise, but a paired interval includes zero or a rival lacks figures
+    unopposed    no rival has a figure in every seed
+    tie          the best are within the test set's or the network model's noise of each other
+    trivial      always answering the commonest class does as well, or reaches the target
+    none         there is nothing to compare
+    """
+
+    standing: Standing
+    ranked: Mapping[str, float] = field(default_factory=dict)  # the means, best first
+    tied: tuple[str, ...] = ()  # the best, and those within the noise of it
+
+    @property
+    def leader(self) -> str | None:
+        return self.tied[0] if len(self.tied) == 1 else None
+
+    @property
+    def runner_up(self) -> str | None:
+        """The best of those that are behind."""
+        return next((label for label in self.ranked if label not in self.tied), None) if self.tied else None
+
+    @property
+    def winner(self) -> str | None:
+        return self.leader if self.standing == "established" else None
+
+
+@dataclass(frozen=True)
+class Point:
+    """One combination of the varied keys, with its runs by label and then by seed."""
+
+    varied: Mapping[str, Any]
+    runs: Mapping[str, Mapping[int, Run]]
+    # Views ask the same questions many times.
+    _verdicts: dict[Metric, Verdict] = field(default_factory=dict, repr=False, compare=False)
+    _common: dict[int, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
+    _compared: dict[tuple[str, int], Run] = field(default_factory=dict, repr=False, compare=False)
+
+    def common_clients(self, seed: int) -> frozenset[str]:
+        """Those that every finished run of this seed has scored."""
+        if seed not in self._common:
+            scored = [
+                frozenset(client.node for client in runs[seed].scored_clients)
+                for runs in self.runs.values()
+                if seed in runs and not isinstance(ACCURACY.read(runs[seed]), str)
+            ]
+            self._common[seed] = frozenset.intersection(*scored) if scored else frozenset()
+        return self._common[seed]
+
+    def figure(self, run: Run, metric: Metric) -> float | str:
+        """The run's figure as it is compared, or the reason why it has none."""
+        if isinstance(own := metric.read(run), str) or metric.is_cost:
+            return own
+        return metric.read(self._as_compared(run)) if self.common_clients(run.seed) else NO_COMMON_CLIENTS
+
+    def _as_compared(self, run: Run) -> Run:
+        if (key := (run.label, run.seed)) not in self._compared:
+            self._compared[key] = run.scored_on(self.common_clients(run.seed))
+        return self._compared[key]
+
+    def mean(self, label: str, metric: Metric) -> Mean:
+        return mean_of(self.figure(run, metric) for run in self.runs.get(label, {}).values())
+
+    def pairs(self, first: str, second: str) -> list[tuple[Run, Run]]:
+        """The two protocols' runs, for each seed that both have."""
+        others = self.runs.get(second, {})
+        return [(run, others[seed]) for seed, run in self.runs.get(first, {}).items() if seed in others]
+
+    def difference(self, first: str, second: str, metric: Metric) -> Mean:
+        """`first` minus `second`, seed by seed."""
+        figures = [(self.figure(a, metric), self.figure(b, metric)) for a, b in self.pairs(first, second)]
+        return mean_of(a if isinstance(a, str) else b if isinstance(b, str) else a - b for a, b in figures)
+
+    def lead(self, first: str, second: str, metric: Metric) -> tuple[Mean, float]:
+        """By how much `first` is ahead, and the noise in that which no number of seeds would remove.
+
+        Where `second` did not reach the target, what its whole run cost stands for what it would have needed.
+        """
+        gaps: list[float | str] = []
+        noise = []
+        for ours, theirs in self.pairs(first, second):
+            own, other = self.figure(ours, metric), self.figure(theirs, metric)
+            if other == NOT_REACHED:
+                other = getattr(theirs, metric.figure)
+            if isinstance(own, str) or isinstance(other, str):
+                gaps.append(own if isinstance(own, str) else other)
+            elif metric.is_cost:
+                gaps.append(other - own)
+                noise.append(metric.model_error * max(own, other))
+            else:
+                samples = metric.test_samples(self._as_compared(ours))
+                gaps.append(own - other)
+                noise.append(sampling_margin((own, samples), (other, samples)))
+        return mean_of(gaps), fmean(noise) if noise else 0.0
+
+    def contenders(self, metric: Metric) -> list[str]:
+        """A protocol that exchanges nothing cannot win on time or bytes."""
+        return [
+            label
+            for label, runs in self.runs.items()
+            if not metric.is_cost or all(run.topology != "none" for run in runs.values())
+        ]
+
+    def verdict(self, metric: Metric) -> Verdict:
+        if metric not in self._verdicts:
+            self._verdicts[metric] = self._decide(metric)
+        return self._verdicts[metric]
+
+    def _decide(self, metric: Metric) -> Verdict:
+        labels = self.contenders(metric)
+        # Ranked on the seeds that all have, so that nobody leads through a lucky seed of its own.
+        seeds = set.intersection(*(set(self.runs[label]) for label in labels)) if labels else set()
+        means = {label: mean_of(self.figure(self.runs[label][s], metric) for s in seeds) for label in labels}
+        known = {label: mean.value for label, mean in means.items() if mean.value is not None}
+        ranked = dict(sorted(known.items(), key=lambda entry: entry[1], reverse=not metric.is_cost))
+        if len(labels) < 2 or not ranked:
+            return Verdict("none", ranked)
+        best = next(iter(ranked))
+        if self.is_trivial(best, metric):
+            return Verdict("trivial", ranked)
+        leads = {rival: self.lead(best, rival, metric) for rival in labels if rival != best}
+        clear = {rival: lead for rival, (lead, noise) in leads.items() if (lead.value or 0) > noise}
+        if len(tied := tuple(label for label in ranked if label not in clear)) > 1:
+            return Verdict("tie", ranked, tied)
+        if len(clear) == len(leads) and all(
+            lead.interval and lead.interval[0] > 0 for lead in clear.values()
+        ):
+            return Verdict("established", ranked, tied)
+        standing: Standing = "unopposed" if len(ranked) == 1 else "one seed" if len(seeds) == 1 else "unclear"
+        return Verdict(standing, ranked, tied)
+
+    def majority_score(self, label: str, metric: Metric) -> float | None:
+        """What always answering the commonest class scores, on the test samples behind this metric."""
+        runs = self.runs[label].values()
+        if metric is POOLED_ACCURACY:
+            scores = [run.pooled_majority_accuracy for run in runs]
+        else:
+            scores = [(run if metric.is_cost else self._as_compared(run)).majority_accuracy for run in runs]
+        return mean_of("unknown" if score is None else score for score in scores).value
+
+    def is_trivial(self, label: str, metric: Metric) -> bool:
+        """Whether the score, or the target, is no better than always answering the commonest class."""
+        if (metric.is_cost and not metric.to_target) or (score := self.mean(label, metric).value) is None:
+            return False
+        if (majority := self.majority_score(label, metric)) is None:
+            return False
+        runs = self.runs[label].values()
+        if metric.to_target:
+            return all(run.target_accuracy <= majority for run in runs)
+        samples = fmean(metric.test_samples(self._as_compared(run)) for run in runs)
+        return score <= majority + sampling_margin((score, samples))
+
+    def cautions(self) -> list[str]:
+        """What a reader must know before believing this point's verdicts."""
+        metrics = metrics_of([run for runs in self.runs.values() for run in runs.values()])
+        found = [*self._on_scores()] if ACCURACY in metrics else []
+        found += filter(None, (self._on_codecs(metric) for metric in metrics))
+        return list(dict.fromkeys(found))
+
+    def pooled_rival(self) -> tuple[str, str] | None:
+        """The best on the clients' own test samples and the best on the pooled ones, if they differ."""
+        own, pooled = (self.verdict(metric) for metric in (ACCURACY, POOLED_ACCURACY))
+        if not (own.tied and pooled.tied) or (first := own.tied[0]) not in pooled.ranked:
+            return None
+        second = pooled.tied[0]
+        differs = POOLED_ACCURACY.write(pooled.ranked[first]) != POOLED_ACCURACY.write(pooled.ranked[second])
+        return (first, second) if differs else None
+
+    def scored_sets_differ(self) -> bool:
+        return any(
+            len(run.scored_clients) > len(self.common_clients(seed))
+            for runs in self.runs.values()
+            for seed, run in runs.items()
+            if not isinstance(ACCURACY.read(run), str)
+        )
+
+    def _on_scores(self) -> Iterator[str]:
+        if self.scored_sets_differ():
+            yield "Accuracies are compared on the clients that every protocol scored."
+        if labels := [label for label in self.runs if self.is_trivial(label, ACCURACY)]:
+            yield f"No better than always answering the commonest class: {', '.join(labels)}."
+
+    def _on_codecs(self, metric: Metric) -> str | None:
+        """The best is set against the best of another topology, since that is what a reader will conclude."""
+        verdict = self.verdict(metric)
+        runs = [next(iter(self.runs[label].values())) for label in verdict.ranked]
+        if not verdict.tied or not (rivals := [run for run in runs[1:] if run.codec]):
+            return None
+        best = runs[0]
+        rival = next((run for run in rivals if run.topology != best.topology), rivals[0])
+        lossy = best if metric.is_cost else rival
+        if rival.label in verdict.tied or best.codec in (None, rival.codec) or lossy.codec == "float32":
+            return None
+        return (
+            f"{best.label} sends {best.codec} and {rival.label} {rival.codec}, so the lead may be the "
+            "codec's; give both the same one."
+        )
+
+    def rates_are_in_doubt(self) -> bool:
+        """Whether some lead rests on what was learnt, at learning rates that were not varied."""
+        runs = [run for by_seed in self.runs.values() for run in by_seed.values()]
+        learnt = [metric for metric in metrics_of(runs) if metric.to_target or not metric.is_cost]
+        varied = any(key.endswith("learning_rate") for key in self.varied)
+        return not varied and any(
+            self.verdict(metric).runner_up or self.verdict(metric).leader for metric in learnt
+        )
+
+
+def identity(value: object) -> str:
+    """What tells one varied value from another."""
+    return json.dumps(value, sort_keys=True)
+
+
+def group(runs: Iterable[Run]) -> list[Point]:
+    """The points, in the order of their first runs."""
+    found: dict[str, tuple[Mapping[str, Any], dict[str, dict[int, Run]]]] = {}
+    for run in runs:
+        _, by_label = found.setdefault(identity(run.varied), (run.varied, {}))
+        by_label.setdefault(run.label, {})[run.seed] = run
+    return [Point(*point) for point in found.values()]
+
+
+def labels_of(points: Sequence[Point]) -> list[str]:
+    return list(dict.fromkeys(label for point in points for label in point.runs))
