@@ -12,7 +12,6 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from typing import IO, Any
 
 from firma_net.errors import RunError
@@ -85,9 +84,12 @@ class _Worker:
     def load(self) -> tuple[int, int]:
         return sum(job.samples for job, _ in self.jobs), len(self.jobs)
 
-    def stop(self) -> None:
+    def disconnect(self) -> None:
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
+
+    def stop(self) -> None:
+        self.disconnect()
         if self.process:
             self.process.kill()
 
@@ -156,15 +158,17 @@ class Pool:
                 slot = chosen.free_slots.pop()
                 chosen.jobs.append((job, slot))
                 job.fill(slot)
-                with suppress(ConnectionError, RuntimeError):  # its listener reports a dead worker
+                try:
                     self._send(chosen, job, slot)
+                except OSError:  # on macOS, a dead worker does not always give a ConnectionError
+                    chosen.disconnect()  # its listener then reports it
 
     def _send(self, to: _Worker, job: Job, slot: int) -> None:
         if job.run not in to.runs:
             to.runs.add(job.run)
             to.connection.send(("open", job.run, len(self._files[job.run])))
-            for file in self._files[job.run]:
-                send_handle(to.connection, file.fileno(), 0)
+            # multiprocessing's send_handle may wait for an acknowledgement, which the listener would take.
+            socket.send_fds(to.socket, [b"\0"], [file.fileno() for file in self._files[job.run]])
         to.connection.send(("job", job.run, job.method, (slot, *job.arguments)))
 
     def _listen(self, to: _Worker) -> None:

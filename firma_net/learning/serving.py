@@ -8,10 +8,10 @@ import gc
 import mmap
 import os
 import pickle
+import socket
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from typing import IO
 
 import torch
@@ -48,6 +48,13 @@ class _Runs:
         return self._learners[run]
 
 
+def _receive_files(connection: Connection, count: int) -> list[IO[bytes]]:
+    with socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
+        duplicate.setblocking(True)  # a default timeout would make the connection non-blocking too
+        _, descriptors, _, _ = socket.recv_fds(duplicate, 1, count)
+    return [os.fdopen(descriptor, "r+b") for descriptor in descriptors]
+
+
 def serve(connection: Connection, device_name: str) -> None:
     with ready(device_name) as device, suppress(EOFError, ConnectionError):
         runs = _Runs(device)
@@ -55,7 +62,7 @@ def serve(connection: Connection, device_name: str) -> None:
             while True:
                 match connection.recv():
                     case "open", run, count:
-                        runs.files[run] = [os.fdopen(recv_handle(connection), "r+b") for _ in range(count)]
+                        runs.files[run] = _receive_files(connection, count)
                     case "job", run, method, arguments:
                         connection.send(runs.answer(run, method, arguments))
                     case "close", run:

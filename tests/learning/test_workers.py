@@ -1,3 +1,5 @@
+import mmap
+import multiprocessing.reduction
 import os
 import signal
 import subprocess
@@ -63,6 +65,15 @@ def test_results_are_the_same_in_a_thread_and_in_processes(start, processes, mak
     shards = make_shards(sizes=(70, 1, 130, 9, 64), shape=(1, 16, 16), dtype=np.uint8)
     here = three_rounds(start(shards, batch_size=64, **model), 5)
     assert three_rounds(start(shards, processes, batch_size=64, **model), 5) == here
+
+
+def test_training_needs_nothing_that_macos_lacks(start, make_shards, monkeypatch):
+    expected = three_rounds(start(make_shards(), hidden=[4]), 3)
+    monkeypatch.setattr(multiprocessing.reduction, "ACKNOWLEDGE", True, raising=False)
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    monkeypatch.delattr(mmap, "MADV_REMOVE", raising=False)
+    with Workers(0) as workers:
+        assert three_rounds(start(make_shards(), workers, hidden=[4]), 3) == expected
 
 
 def test_runs_share_the_workers_without_meeting(start, processes, make_shards):
