@@ -1,16 +1,19 @@
 """Download a named set once, to the user's cache. A file appears there whole and verified, or not at all."""
 
 import os
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
 from firma_net.errors import InputError
 
 CACHE_VARIABLE = "FIRMA_NET_CACHE"
+RETRIES = 2
 
 
 def cache_folder() -> Path:
@@ -47,19 +50,19 @@ def download(url: str, checksums: Mapping[str, str], folder: Path) -> None:
     from filelock import FileLock
 
     pooch.get_logger().setLevel("WARNING")
+    registry = {name: f"md5:{md5}" for name, md5 in checksums.items()}
+    files = pooch.create(folder, url, registry=registry, retry_if_failed=RETRIES)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):  # the nodes of a real run all start at once
-            for name, md5 in checksums.items():
+            for name in checksums:
                 if (folder / name).exists():
                     continue
-                bar = _ProgressBar(name)
-                downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16, timeout=30)
-                with bar.progress:
-                    pooch.retrieve(url + name, f"md5:{md5}", name, folder, downloader=downloader)
+                files.fetch(name, downloader=_attempt)
                 if name.endswith(".tar.gz"):
                     _unpack(folder / name)
-    except (OSError, ValueError) as error:  # requests raises the first, and a wrong checksum the second
+    # requests raises OSError, and a wrong checksum ValueError.
+    except (OSError, ValueError, tarfile.TarError) as error:
         addresses = "".join(f"\n  {url}{name}" for name in checksums)
         raise InputError(
             f"the download failed: {error}\nFetch these by hand:{addresses}\n"
@@ -67,10 +70,27 @@ def download(url: str, checksums: Mapping[str, str], folder: Path) -> None:
         ) from error
 
 
+def _attempt(url: str, file: str, files: Any) -> None:
+    """Each attempt has a progress bar of its own."""
+    import pooch
+
+    bar = _ProgressBar(url.rpartition("/")[2])
+    with bar.progress:
+        pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16, timeout=30)(url, file, files)
+
+
 def _unpack(path: Path) -> None:
     """Unpacked, the labels can be read in a fraction of the time."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, tarfile.open(path) as archive:
-        archive.extractall(scratch, filter="data")
+        # Before Python 3.11.4 extractall has no filter. Plain files alone are copied, so no link leads out.
+        for member in archive:
+            target = Path(scratch, member.name)
+            if ".." in Path(member.name).parts or not target.is_relative_to(scratch):
+                raise tarfile.TarError(f"{path.name} holds '{member.name}', which lies outside its folder")
+            if member.isfile() and (content := archive.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
         for entry in Path(scratch).iterdir():
             if not (path.parent / entry.name).exists():
                 entry.rename(path.parent / entry.name)

@@ -9,11 +9,13 @@ import threading
 from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
+from firma_net.data.download import download
 from firma_net.data.images import CIFAR_ARCHIVE, CIFAR_FILES, IDX_FILES, IMAGE_SETS, read_digits
 from firma_net.data.load import fingerprint, load_shards
 from firma_net.data.settings import DataSettings
@@ -79,7 +81,9 @@ def test_cifar_is_found_as_people_keep_it(tmp_path, given):
     (tmp_path / "packed").mkdir()
     write_cifar(tmp_path / "packed")
     with tarfile.open(tmp_path / "packed" / CIFAR_ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
+        (tmp_path / "cifar-10-batches-bin").mkdir()
+        for member in archive:
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
     shards = load("cifar10", tmp_path / given)
     assert shards.train.y.tolist() == list(range(10)) * 5
     blue = (shards.test.x * shards.scale + shards.shift)[:, 2].reshape(10, -1)
@@ -124,6 +128,7 @@ def served(tmp_path, monkeypatch):
     write_cifar(folder)
     monkeypatch.setenv("FIRMA_NET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     with HTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=folder)) as server:
         for name, images in IMAGE_SETS.items():
             sums = {file: hashlib.md5((folder / file).read_bytes()).hexdigest() for file in images.downloads}
@@ -161,3 +166,32 @@ def test_a_failed_download_leaves_nothing_and_says_where_to_put_the_files(served
     assert not list(cache.iterdir())
     write_idx(cache, ending="")
     assert len(load("mnist").train.y) == 10
+
+
+def test_a_download_that_is_cut_short_is_retried(served, monkeypatch):
+    shares = [0.99, 0.99, 1]
+
+    def send(self, source, target):
+        content = source.read()
+        target.write(content[: int(shares.pop(0) * len(content))])
+
+    monkeypatch.setattr(QuietHandler, "copyfile", send)
+    assert load("cifar10").test.y.tolist() == list(range(10))
+    assert not shares
+
+
+def test_unpacking_needs_no_extraction_filter(served, tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile.TarFile, "extractall")
+    load("cifar10")
+    unpacked = tmp_path / "cache" / "cifar10" / "cifar-10-batches-bin"
+    assert {file.name for file in unpacked.iterdir()} == set(CIFAR_FILES)
+
+
+@pytest.mark.parametrize("name", ["../stray", "{folder}/stray"])
+def test_an_archive_writes_nothing_outside_its_folder(served, tmp_path, name):
+    with tarfile.open(served / "odd.tar.gz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo(name.format(folder=tmp_path)), io.BytesIO())
+    checksums = {"odd.tar.gz": hashlib.md5((served / "odd.tar.gz").read_bytes()).hexdigest()}
+    with pytest.raises(InputError, match="outside its folder"):
+        download(IMAGE_SETS["cifar10"].url, checksums, tmp_path / "cache")
+    assert not list(tmp_path.rglob("stray"))
