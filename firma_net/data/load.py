@@ -137,6 +137,7 @@ def _share_out(pool: Pool, settings: DataSettings, clients: int, seed: int) -> S
         Split(test.x, test.y, group_rows(owners[1], clients)),
         pool.scale,
         pool.shift,
+        numbered=settings.source in images.IMAGE_SETS,
     )
 
 

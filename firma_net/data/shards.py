@@ -23,7 +23,7 @@ class Split:
 class Shards:
     """A model sees `x * scale + shift` as float32, so that images can stay bytes in memory.
 
-    With no `scale`, it sees `x` as it is: float32, or int64 for an embedding.
+    With no `scale`, it sees `x` as float32, or whole numbers as int64 if it needs them so.
     """
 
     names: tuple[str, ...]
@@ -33,6 +33,16 @@ class Shards:
     test: Split
     scale: NDArray[np.float32] | None = None  # broadcasts against one sample
     shift: NDArray[np.float32] | None = None
+    numbered: bool = False  # whether the source's own labels are 0, 1, 2 and so on, whatever `classes` says
+
+    def label_values(self) -> list[int] | None:
+        """Each class's label in the source, or None if the labels are text."""
+        if self.numbered:
+            return list(range(len(self.classes)))
+        if not all(name.removeprefix("-").isdecimal() for name in self.classes):
+            return None
+        values = [int(name) for name in self.classes]
+        return values if len(set(values)) == len(values) else None
 
     def class_counts(self, client: int) -> NDArray[np.int64]:
         """How many of a client's training samples each class has."""

@@ -1,6 +1,8 @@
 """Finding out what a torch module takes, which of its layers are the head, and what training changes."""
 
 import math
+import re
+from operator import attrgetter
 
 import numpy as np
 import torch
@@ -8,48 +10,92 @@ from torch import Tensor, nn
 
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
+from firma_net.learning.builtin import channels_last_advice
 from firma_net.learning.factory import users_code
+from firma_net.learning.norms import running_norms
+from firma_net.learning.outputs import Logits
 from firma_net.learning.samples import Samples
 from firma_net.settings import nearest
 
 
-def fitting_example(module: nn.Module, shards: Shards) -> Tensor:
-    """A few samples in the shape that the module takes: as they are, flat, or with one channel."""
-    shape, classes = shards.sample_shape, len(shards.classes)
-    rows = np.arange(4) % len(shards.train.y)
+def fitting_example(module: nn.Module, shards: Shards) -> tuple[Tensor, Logits]:
+    """A few samples in the type and shape that the module takes: as they are, flat, or with one channel."""
+    shape, dtypes = shards.sample_shape, _input_types(module, shards)
     failures: dict[str, str] = {}  # by cause, so that each is told once
     for attempt in dict.fromkeys([shape, (math.prod(shape),), (1, *shape)]):
-        x = Samples(shards, shards.train, attempt, torch.device("cpu")).x(rows)
-        try:
-            with users_code(InputError, f"the model fails on {x.dtype} samples of shape {attempt}"):
-                _check_scores(module(x.clone()), len(x), classes)
-        except InputError as failure:
-            if len(attempt) <= len(shape):
-                failures.setdefault(str(failure).splitlines()[-1], str(failure))
+        for dtype in dtypes:
+            x = _example(shards, attempt, dtype)
+            try:
+                with users_code(InputError, f"the model fails on {dtype} samples of shape {attempt}"):
+                    return x, Logits(module, module(x.clone()), len(x), len(shards.classes))
+            except InputError as failure:
+                if len(attempt) <= len(shape) and dtype == dtypes[0]:
+                    failures.setdefault(str(failure).splitlines()[-1], str(failure))
+    lines = list(failures.values())
+    if advice := channels_last_advice(shape):
+        lines.append(advice)
+    if shards.train.x is None:
+        lines.append("data.sample_shape gives the shape of a sample")
+    raise InputError("\n".join(lines))
+
+
+def _input_types(module: nn.Module, shards: Shards) -> list[torch.dtype]:
+    """The types in which the samples can be given, with the likelier first."""
+    x = shards.train.x
+    scaled = shards.scale is not None and (np.any(shards.scale != 1) or np.any(shards.shift))
+    if scaled or (x is not None and x.dtype.kind == "f"):
+        return [torch.float32]
+    if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules()):
+        return [torch.int64, torch.float32]
+    return [torch.float32, torch.int64]
+
+
+def _example(shards: Shards, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    rows = np.arange(4) % len(shards.train.y)
+    if shards.train.x is None:
+        return torch.ones((len(rows), *shape), dtype=dtype)  # token 0 is often padding
+    return Samples(shards, shards.train, shape, dtype, torch.device("cpu")).x(rows)
+
+
+def output_layers(module: nn.Module, logits: Logits) -> tuple[str, ...]:
+    """The names of the trainable layers that give the scores. There are several if they stand side by side.
+
+    A weight matrix with a row for each score beats any other, and that beats a temperature or a norm's scale.
+    Among equals, the nearest to the scores wins.
+    """
+    layers = dict(module.named_modules(remove_duplicate=False))
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        weight, layer = parameters[name], layers[_owner(name)]
+        if isinstance(layer, nn.Linear):
+            is_matrix, sides = weight.ndim > 1, [layer.out_features]
         else:
-            return x
-    raise InputError("\n".join(failures.values()))
+            is_matrix, sides = weight.ndim > 1 and weight.numel() > logits.width, list(weight.shape[:2])
+        return is_matrix, is_matrix and logits.width in sides, -logits.distances[weight]
 
-
-def _check_scores(scores: object, samples: int, classes: int) -> None:
-    got = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
-    if not isinstance(scores, Tensor) or scores.shape[:-1] != (samples,) or scores.shape[1] < classes:
-        raise InputError(
-            f"the model must return one score for each of the {classes} classes: "
-            f"a tensor of shape {(samples, classes)} for {samples} samples, not {got}"
+    ranks = {name: rank(name) for name in parameters if parameters[name] in logits.distances}
+    best = max(ranks.values(), default=None)
+    names = []
+    for name in (name for name in ranks if ranks[name] == best):
+        owner = _owner(name)
+        siblings = [other for other in ranks if _owner(other) == owner]
+        layer = layers[owner]
+        is_container = isinstance(layer, nn.ParameterList | nn.ParameterDict) or any(
+            _owner(other) for other, _ in layer.named_parameters()
         )
+        if owner and not is_container:
+            names.append(owner)
+            continue
+        for each in siblings:
+            if each == name or parameters[each].numel() == logits.width:  # a bare weight, and its bias
+                names.append(re.sub(r"(\bparametrizations\.\w+)\..*", r"\1", each))
+    return tuple(dict.fromkeys(names))
 
 
-def last_linear(module: nn.Module, example: Tensor) -> tuple[str, ...]:
-    """The name of the trainable linear layer that is applied last; failing that, of any trainable layer."""
-    names = {layer: name for name, layer in module.named_modules()}
-    order = list(names)
-    with nn.modules.module.register_module_forward_hook(lambda layer, *_: order.append(layer)):
-        module(example.clone())
-    order = [layer for layer in order if layer in names]
-    linear = [layer for layer in order if isinstance(layer, nn.Linear) and _learns(layer)]
-    others = [layer for layer in order if _learns(layer, recurse=False)]
-    return tuple(names[layer] for layer in (linear or others)[-1:])
+def _owner(parameter: str) -> str:
+    """The name of a parameter's layer. A parametrization holds the parameters of the layer above it."""
+    return re.sub(r"(^|\.)(parametrizations\..*|[^.]*)$", "", parameter, count=1)
 
 
 def head(module: nn.Module, private: tuple[str, ...]) -> tuple[list[nn.Module], set[Tensor]]:
@@ -67,31 +113,40 @@ def head(module: nn.Module, private: tuple[str, ...]) -> tuple[list[nn.Module], 
     return chosen, tensors | {parameters[name] for name in private if name in parameters}
 
 
-def norms(module: nn.Module) -> list[nn.Module]:
-    """The layers that keep running statistics."""
-    return [layer for layer in module.modules() if getattr(layer, "track_running_stats", False)]
-
-
 def frozen_norms(module: nn.Module) -> set[nn.Module]:
     frozen = (layer for layer in module.modules() if list(layer.parameters()) and not _learns(layer))
-    return {norm for layer in frozen for norm in norms(layer)}
+    return {norm for layer in frozen for norm in running_norms(layer)}
 
 
-def changing_buffers(module: nn.Module, example: Tensor) -> list[str]:
-    """Found by trying, so that a constant table stays at home and a home-made running mean travels."""
+def get_buffer(module: nn.Module, name: str) -> Tensor:
+    """TorchScript modules have no such method."""
+    buffer: Tensor = attrgetter(name)(module)
+    return buffer
+
+
+def training_pass(module: nn.Module, example: Tensor, logits: Logits) -> list[str]:
+    """Show `logits` the output of training mode, and return the names of the buffers that change.
+
+    They are found by trying, so that a constant table stays at home and a home-made running mean travels.
+    """
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    with users_code(InputError, "the model fails in training mode"), torch.no_grad():
-        module(example.clone())
+    weights = {parameter: parameter.data for parameter in module.parameters() if parameter.requires_grad}
+    for parameter, values in weights.items():  # spectral norm's vectors may move only once the weights do
+        parameter.data = values * (1 + 0.1 * torch.rand_like(values))
+    with users_code(InputError, "the model fails in training mode"):
+        logits.add_training_output(module(example.clone()))
+    for parameter, values in weights.items():
+        parameter.data = values
     # A norm's mean may by chance be that of the example.
-    learning = {buffer for norm in norms(module) if norm.training for buffer in norm.buffers()}
+    learning = {buffer for norm in running_norms(module) if norm.training for buffer in norm.buffers()}
     changing = []
     for name, values in before.items():
-        buffer = module.get_buffer(name)
+        buffer = get_buffer(module, name)
         if buffer in learning or not torch.equal(buffer, values):
             changing.append(name)
-            buffer.copy_(values)
+            buffer.detach().copy_(values.detach())
     return changing
 
 
-def _learns(layer: nn.Module, recurse: bool = True) -> bool:
-    return any(parameter.requires_grad for parameter in layer.parameters(recurse))
+def _learns(layer: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in layer.parameters())

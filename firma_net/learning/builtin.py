@@ -42,8 +42,23 @@ def _linear(inputs: int, outputs: int) -> Layer:
     return Layer("Linear", (inputs, outputs), (inputs + 1) * outputs, 2 * inputs * outputs)
 
 
+def channels_last_advice(sample_shape: tuple[int, ...]) -> str | None:
+    """What to tell a user whose samples look like (height, width, channels)."""
+    if len(sample_shape) != 3:
+        return None
+    height, width, channels = sample_shape
+    if channels >= min(height, width) or not (channels <= 4 < height or height == width):
+        return None
+    return (
+        f"samples of shape {sample_shape} seem to have their channels last, and a convolution needs channels "
+        f"first, {(channels, height, width)}; save the images as x.transpose(0, 3, 1, 2)"
+    )
+
+
 def _convolutions(sample_shape: tuple[int, ...]) -> tuple[list[Layer], int]:
     """Two blocks that each halve the image, and the number of values that they leave."""
+    if advice := channels_last_advice(sample_shape):
+        raise InputError(f"model.kind cnn: {advice}")
     if len(sample_shape) not in (2, 3) or min(sample_shape[-2:]) < 4:
         raise InputError(
             "model.kind cnn needs images (channels, height, width) of at least 4 × 4 pixels, but a sample "

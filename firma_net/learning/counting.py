@@ -3,11 +3,12 @@
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils.flop_counter import FlopCounterMode, conv_flop_count
+from torch.utils.module_tracker import ModuleTracker
 
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
@@ -20,20 +21,25 @@ from firma_net.learning.settings import ModelSettings
 from firma_net.learning.trainer import Blueprint, Part
 
 
+@torch.enable_grad()  # the caller may have turned autograd off
 def count(settings: ModelSettings, shards: Shards) -> Blueprint:
     # A copy, as a worker would get: a module that the factory holds on to must stay as it is.
-    model = Model(pickle.loads(pickled(settings)), shards, seed=0, device=torch.device("cpu"))
+    with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        model = Model(pickle.loads(pickled(settings)), shards, seed=0, device=torch.device("cpu"))
     x = model.example
     y = torch.zeros(len(x), dtype=torch.int64)
 
     def operations(work: Callable[[], object]) -> float:
-        with FlopCounterMode(display=False) as counter:
+        formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
+        counter = FlopCounterMode(display=False, custom_mapping=formulas)
+        counter.mod_tracker = _NoModuleTracker()
+        with counter:
             work()
         return float(counter.get_total_flops()) / len(x)
 
     def step(part: Part) -> float:
         model.train(part)
-        gradients = Autograd(model.module, model.parameters(part))
+        gradients = Autograd(lambda x: model.logits(model.module(x)), model.parameters(part))
         return operations(lambda: gradients(x, y)) if model.parameters(part) else 0.0
 
     with seeded(0), _unfused(), users_code(InputError, "the model cannot be trained"):
@@ -44,13 +50,33 @@ def count(settings: ModelSettings, shards: Shards) -> Blueprint:
     return Blueprint(layout.extractor_size, layout.head_size, forward, steps, model.head_names, model.buffers)
 
 
+class _NoModuleTracker(ModuleTracker):
+    """Only the total is needed. The tracker's hooks fail on a layer whose input is a parameter."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+def _convolution_backward(
+    output_shape: list[int], input_shape: list[int], weight_shape: list[int], *options: Any, **_: object
+) -> int:
+    """Each gradient costs one forward pass. torch's own formula forgets `groups` in that of the weights."""
+    _bias, _stride, _padding, _dilation, transposed, _output_padding, _groups, wanted = options
+    for_input, for_weight, _for_bias = wanted
+    forward = conv_flop_count(input_shape, weight_shape, output_shape, transposed)
+    return forward * [for_input, for_weight].count(True)
+
+
 @contextmanager
 def _unfused() -> Iterator[None]:
-    """The counter does not see into fused attention, or into oneDNN's recurrent layers."""
+    """The counter does not see into fused attention, fused TorchScript or oneDNN's recurrent layers."""
     onednn: Any = torch.backends.mkldnn
     enabled, onednn.enabled = onednn.enabled, False
     try:
-        with sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             yield
     finally:
         onednn.enabled = enabled

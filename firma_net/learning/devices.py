@@ -28,6 +28,8 @@ def ready(name: str) -> Iterator[torch.device]:
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.allow_tf32 = False
     try:
-        yield device
+        # TorchScript would rewrite a model after its first calls, so results would depend on earlier jobs.
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            yield device
     finally:
         torch.set_num_threads(threads)

@@ -18,7 +18,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from firma_net.errors import InputError, RunError
 from firma_net.learning.builtin import layers
-from firma_net.learning.settings import ModelSettings, name_of
+from firma_net.learning.settings import Factory, ModelSettings, name_of
 from firma_net.settings import load_function
 
 _GLOBAL_GENERATORS = threading.RLock()
@@ -70,11 +70,15 @@ def make_module(model: ModelSettings, sample_shape: tuple[int, ...], classes: in
         return nn.Sequential(*(getattr(nn, layer.name)(*layer.arguments) for layer in stack))
     name = name_of(model.factory)
     with users_code(InputError, f"model.factory {name} failed"):
-        factory = load_function(model.factory) if isinstance(model.factory, str) else model.factory
-        module = _call(factory, sample_shape, classes)
+        module = _call(_function(model.factory), sample_shape, classes)
     if not isinstance(module, nn.Module):
         raise InputError(f"model.factory {name} returned {type(module).__name__}, not a torch.nn.Module")
     return module.float()
+
+
+def takes_classes(model: ModelSettings) -> bool:
+    """Whether the model is told how many classes the data have."""
+    return model.factory is None or "classes" in _meanings(_function(model.factory)).values()
 
 
 def claim(parameters: Sequence[Tensor]) -> None:
@@ -84,14 +88,24 @@ def claim(parameters: Sequence[Tensor]) -> None:
     _CLAIMED.update(dict.fromkeys(parameters))
 
 
+def _function(factory: Factory) -> Callable[..., Any]:
+    return load_function(factory) if isinstance(factory, str) else factory
+
+
 def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: int) -> object:
-    """Arguments are known by name. Required ones of other names get the feature count, then the classes."""
     values = {
         "shape": sample_shape,
         "channels": sample_shape[0] if len(sample_shape) > 2 else 1,
         "features": math.prod(sample_shape),
         "classes": classes,
     }
+    call = inspect.signature(factory).bind_partial()
+    call.arguments.update({name: values[meaning] for name, meaning in _meanings(factory).items()})
+    return factory(*call.args, **call.kwargs)
+
+
+def _meanings(factory: Callable[..., Any]) -> dict[str, str]:
+    """Arguments are known by name. Required ones of other names get the feature count, then the classes."""
     signature = inspect.signature(factory)
     meanings = {
         name: meaning
@@ -115,6 +129,4 @@ def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: i
             "or name it features, input_shape, in_channels or classes"
         )
     meanings |= zip(required, spare, strict=False)
-    call = signature.bind_partial()
-    call.arguments.update({name: values[meaning] for name, meaning in meanings.items()})
-    return factory(*call.args, **call.kwargs)
+    return meanings

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from firma_net.learning import kernels
 from firma_net.learning.dense import LAYERS, DenseStack
+from firma_net.learning.outputs import Logits
 
 
 class Gradients(Protocol):
@@ -26,13 +27,16 @@ def stack_of(module: nn.Module) -> list[nn.Module]:
     return [module]
 
 
-def gradients_of(layers: list[nn.Module], parameters: list[Tensor], example: Tensor) -> Gradients:
-    """The fastest way that is right for these layers, on inputs like `example`."""
+def gradients_of(
+    layers: list[nn.Module], parameters: list[Tensor], example: Tensor, logits: Logits | None = None
+) -> Gradients:
+    """The fastest way that is right for these layers, on inputs like `example`. `logits` reads the output."""
     flattens = type(layers[0]) is nn.Flatten and (layers[0].start_dim, layers[0].end_dim) == (1, -1)
     dense = layers[flattens:]
     weights = [parameter for layer in dense for parameter in layer.parameters()]
     if (
         (flattens or example.ndim == 2)
+        and (logits is None or logits.width > 1)
         and all(map(_is_dense, dense))
         and not any(map(_has_hooks, layers))
         and [type(layer) for layer in dense[:1]] == [nn.Linear]
@@ -46,6 +50,8 @@ def gradients_of(layers: list[nn.Module], parameters: list[Tensor], example: Ten
     stock = all(type(each).__module__.startswith("torch.nn") for layer in layers for each in layer.modules())
     if example.ndim == 4 and stock:
         steps.insert(0, lambda x: torch.empty_like(x, memory_format=torch.channels_last).copy_(x))
+    if logits:
+        steps.append(logits)
     return Autograd(lambda x: reduce(lambda x, step: step(x), steps, x), parameters)
 
 

@@ -5,8 +5,10 @@ worker, after any other job.
 """
 
 import io
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from typing import IO
 
@@ -21,6 +23,7 @@ from firma_net.learning.factory import seeded, users_code
 from firma_net.learning.gradients import Gradients, gradients_of, stack_of
 from firma_net.learning.memory import PARTS, Layout, Moments, RunMemory
 from firma_net.learning.model import Model
+from firma_net.learning.norms import PairedGradients, needs_pairs
 from firma_net.learning.optimizer import Optimizer
 from firma_net.learning.recipe import Recipe
 from firma_net.learning.samples import Samples
@@ -35,23 +38,35 @@ class Learner:
     def __init__(self, recipe: Recipe, shards: Shards, file: IO[bytes], device: torch.device) -> None:
         self._recipe, self._file = recipe, file
         self._model = model = Model(recipe.model, shards, recipe.seed, device)
-        shape = tuple(model.example.shape[1:])
-        self._train = Samples(shards, shards.train, shape, device)
-        self._test = Samples(shards, shards.test, shape, device)
+        shape, dtype = tuple(model.example.shape[1:]), model.example.dtype
+        self._train, self._test = (
+            Samples(shards, replace(split, y=model.class_columns[split.y]), shape, dtype, device)
+            for split in (shards.train, shards.test)
+        )
         layers, example = stack_of(model.module), model.example.to(device)
-        self._gradients = {part: gradients_of(layers, model.parameters(part), example) for part in PARTS}
+        self._gradients = {
+            part: gradients_of(layers, model.parameters(part), example, model.logits) for part in PARTS
+        }
+        self._paired = needs_pairs(model.module)
+        if self._paired:
+            for part in PARTS:
+                self._gradients[part] = PairedGradients(self._gradients[part], model.module)
 
-        # What comes before the head's first layer gives the same features in every epoch of a head phase.
+        # What comes before the head's first layer gives the same features in every epoch of a head phase,
+        # unless a BatchNorm goes by each batch's own statistics.
         self._features: Gradients | None = None
         model.train("head")
-        if cut := next((depth for depth, layer in enumerate(layers) if _learning(layer)), 0):
+        cut = next((depth for depth, layer in enumerate(layers) if _learning(layer)), 0)
+        if cut and not self._paired:
             frozen = gradients_of(layers[:cut], [], example)
             with seeded(0):
                 features = frozen.scores(example.clone())
             most = max(map(len, self._train.rows))
             if isinstance(features, Tensor) and features[0].nbytes * most <= FEATURE_BYTES:
                 self._features = frozen
-                self._gradients["head"] = gradients_of(layers[cut:], model.parameters("head"), features)
+                self._gradients["head"] = gradients_of(
+                    layers[cut:], model.parameters("head"), features, model.logits
+                )
         self._dense = all(isinstance(each, DenseStack) for each in self._gradients.values())
 
     @cached_property
@@ -161,13 +176,16 @@ class Learner:
         return int(np.count_nonzero(scores.argmax(1) == samples.labels[rows])) / len(rows)
 
     def _scores(self, layers: Gradients, samples: Samples, rows: Rows) -> Tensor:
-        return torch.cat([layers.scores(samples.x(some)) for some in self._batches(rows)])
+        size = SCORING_BATCH
+        if self._paired:  # batches of equal size, since a short last one would have poor statistics
+            size = math.ceil(len(rows) / math.ceil(len(rows) / size))
+        return torch.cat([layers.scores(samples.x(some)) for some in self._batches(rows, size)])
 
     def _running(self, *purpose: str | int) -> AbstractContextManager[object]:
         """A dense stack draws no random numbers and needs no autograd."""
         return torch.inference_mode() if self._dense else seeded(derive_seed(self._recipe.seed, *purpose))
 
-    def _batches(self, rows: Rows, size: int = SCORING_BATCH) -> Iterator[Rows]:
+    def _batches(self, rows: Rows, size: int) -> Iterator[Rows]:
         for start in range(0, len(rows), size):
             if self._memory.abandoned:
                 raise RunError("the run has ended")

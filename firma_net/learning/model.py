@@ -4,13 +4,15 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning import anatomy
 from firma_net.learning.factory import claim, make_module, seeded
 from firma_net.learning.memory import Layout
+from firma_net.learning.norms import accept_one_sample, running_norms
+from firma_net.learning.outputs import check_logits, class_columns
 from firma_net.learning.settings import ModelSettings
 from firma_net.learning.trainer import Part, Vector
 from firma_net.streams import derive_seed
@@ -22,15 +24,17 @@ class Model:
     def __init__(self, settings: ModelSettings, shards: Shards, seed: int, device: torch.device) -> None:
         with seeded(derive_seed(seed, "first weights")):
             self.module = make_module(settings, shards.sample_shape, len(shards.classes)).cpu().eval()
-            self.example = anatomy.fitting_example(self.module, shards)  # lazy layers get their weights here
-            private = settings.private or anatomy.last_linear(self.module, self.example)
+            # Lazy layers get their weights here.
+            self.example, self.logits = anatomy.fitting_example(self.module, shards)
             self._frozen_norms = anatomy.frozen_norms(self.module)
-            for norm in anatomy.norms(self.module):
-                _accept_one_sample(norm)
+            for norm in running_norms(self.module):
+                accept_one_sample(norm)
             self._set_modes("whole")
-            changing = anatomy.changing_buffers(self.module, self.example)
-        self.head_names = private
-        self._head_layers, head = anatomy.head(self.module, private)
+            changing = anatomy.training_pass(self.module, self.example, self.logits)
+            check_logits(self.logits, shards)
+            self.class_columns = class_columns(self.logits.width, shards, settings)
+        self.head_names = settings.private or anatomy.output_layers(self.module, self.logits)
+        self._head_layers, head = anatomy.head(self.module, self.head_names)
         self._trainable = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         if not self._trainable:
             raise InputError("the model has no parameter that can be trained")
@@ -71,9 +75,9 @@ class Model:
         self.reclaim()
         self.vector.copy_(torch.from_numpy(vector))
         for name, values in self._statistics.items():
-            self.module.get_buffer(name).detach().copy_(values)
+            self._buffer(name).detach().copy_(values)
         for name, counter in counters.items():
-            self.module.get_buffer(name).copy_(torch.from_numpy(counter))
+            self._buffer(name).copy_(torch.from_numpy(counter))
 
     def reclaim(self) -> None:
         """Bring back parameters that the module moved out of `vector`, as `weight.data = clipped` does."""
@@ -84,11 +88,11 @@ class Model:
     def weights(self) -> Vector:
         """Valid until the model next changes."""
         for name, values in self._statistics.items():
-            values.copy_(self.module.get_buffer(name).detach())
+            values.copy_(self._buffer(name).detach())
         return self.vector.cpu().numpy()
 
     def counters(self) -> dict[str, NDArray[Any]]:
-        return {name: self.module.get_buffer(name).cpu().numpy().copy() for name in self._counters}
+        return {name: self._buffer(name).cpu().numpy().copy() for name in self._counters}
 
     def train(self, part: Part) -> None:
         """Let `part` learn. The rest runs as in evaluation: no dropout, and its statistics stand still."""
@@ -102,6 +106,9 @@ class Model:
         for parameter in self._trainable:  # torch picks some kernels by this, whatever job set it last
             parameter.requires_grad_(False)
 
+    def _buffer(self, name: str) -> Tensor:
+        return anatomy.get_buffer(self.module, name)
+
     def _set_modes(self, part: Part) -> None:
         self.module.train(part != "head")
         if part != "whole":
@@ -109,18 +116,3 @@ class Model:
                 layer.train(part == "head")
         for norm in self._frozen_norms:
             norm.eval()
-
-
-def _accept_one_sample(norm: nn.Module) -> None:
-    """One value a channel has no variance: such a batch is normalised by the running statistics."""
-    forward = norm.forward
-
-    def forward_any(x: Tensor) -> Any:
-        training = norm.training
-        norm.training = training and x.numel() > x.shape[1]
-        try:
-            return forward(x)
-        finally:
-            norm.training = training
-
-    norm.forward = forward_any

@@ -8,13 +8,20 @@ from firma_net.data.shards import Rows, Shards, Split
 
 
 class Samples:
-    def __init__(self, shards: Shards, split: Split, shape: tuple[int, ...], device: torch.device) -> None:
+    def __init__(
+        self,
+        shards: Shards,
+        split: Split,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
         assert split.x is not None
         self.rows = split.rows
         self.labels, self._x = split.y, split.x.reshape(-1, *shape)
-        self._device, self._elsewhere = device, device.type != "cpu"
+        self._device, self._elsewhere, self._dtype = device, device.type != "cpu", dtype
         self._scaling = []
-        if shards.scale is not None:
+        if shards.scale is not None and dtype.is_floating_point:
             for factor in (shards.scale, 0 if shards.shift is None else shards.shift):
                 spread = np.broadcast_to(factor, shards.sample_shape).reshape(shape)
                 self._scaling.append(torch.tensor(spread, dtype=torch.float32, device=device))
@@ -27,7 +34,7 @@ class Samples:
         if self._elsewhere:
             x = x.to(self._device)
         if not self._scaling:
-            return x
+            return x if x.dtype is self._dtype else x.to(self._dtype)
         scale, shift = self._scaling
         x = x.float()
         return torch.addcmul(shift, x, scale, out=x)

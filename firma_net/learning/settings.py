@@ -92,7 +92,9 @@ class ModelSettings(Settings):
             BeforeValidator(_listed, json_schema_input_type=list[str | int] | str | int),
         ]
         | None
-    ) = Field(None, description="The layers of a factory's model that form the head; the last linear one.")
+    ) = Field(
+        None, description="The layers of a factory's model that form the head; the one that gives the scores."
+    )
     parameters: (
         Annotated[Count, Field(le=10**13), BeforeValidator(_number, json_schema_input_type=float | str)]
         | None
@@ -128,6 +130,11 @@ class ModelSettings(Settings):
 
 
 class TrainingSettings(Settings):
+    unsupported_keys = dict.fromkeys(
+        ("loss", "loss_function", "loss_fn", "criterion"),
+        "the loss cannot be chosen: it is cross-entropy on the model's logits, binary for a single logit",
+    )
+
     batch_size: Count = Field(
         64, le=10**7, description="Samples a step. An epoch's short last batch is kept."
     )

@@ -72,7 +72,7 @@ def test_factories_are_called_as_they_are_written(sizes, make_shards, factory):
     [
         ({"factory": lambda width: nn.Linear(12, width)}, "takes 'width'"),
         ({"factory": lambda: None}, "returned NoneType"),
-        ({"factory": lambda: nn.Linear(12, 2)}, r"each of the 3 classes.*not \(4, 2\)"),
+        ({"factory": lambda: nn.Linear(12, 2)}, r"each of the 3 classes, not 2"),
         ({"factory": lambda: nn.Linear(13, 3)}, r"(?s)shape \(12,\).*cannot be multiplied"),
         ({"factory": lambda: nn.Linear(12, 3).requires_grad_(False)}, "no parameter that can be trained"),
         ({"factory": lambda: 1 / 0}, r"(?s)test_factories.py.*1 / 0.*ZeroDivisionError"),

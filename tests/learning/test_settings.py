@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
@@ -9,6 +10,7 @@ from firma_net.errors import InputError
 from firma_net.learning.blueprint import blueprint
 from firma_net.learning.factory import make_module
 from firma_net.learning.settings import ModelSettings, TrainingSettings
+from firma_net.scenario.draft import load_scenario
 
 
 @pytest.mark.parametrize(
@@ -65,11 +67,13 @@ def test_the_papers_model_has_its_size(make_shards):
     assert (found.extractor_size, found.head_size) == (785 * 256 + 257 * 256 + 257 * 128 + 4 * 256, 129 * 3)
 
 
-@pytest.mark.parametrize("given", [{}, {"hidden": [7]}, {"layer_norm": False}, {"kind": "cnn"}])
+@pytest.mark.parametrize(
+    "given", [{}, {"hidden": [3, 1]}, {"hidden": [7]}, {"layer_norm": False}, {"kind": "cnn"}]
+)
 def test_closed_forms_equal_torchs_counter(make_shards, given):
     shards, model = make_shards(shape=(3, 9, 10)), ModelSettings(**given)
     counted = ModelSettings(factory=lambda shape, classes: make_module(model, shape, classes))
-    assert blueprint(model, shards) == blueprint(counted, shards)
+    assert blueprint(model, shards) == replace(blueprint(counted, shards), head_layers=())
 
 
 def test_a_size_alone_is_a_blueprint():
@@ -89,3 +93,15 @@ def test_a_built_in_model_that_cannot_be_is_refused(make_shards, given, message)
 def test_the_main_process_does_without_torch():
     script = "import sys, firma_net.learning.blueprint, firma_net.learning.workers; print(*sys.modules)"
     assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 1), (20, 30, 3), (32, 32, 4), (64, 64, 13)])
+def test_the_cnn_refuses_images_with_their_channels_last(make_shards, shape):
+    with pytest.raises(InputError, match=r"channels last.*transpose\(0, 3, 1, 2\)"):
+        blueprint(ModelSettings(kind="cnn"), make_shards(sizes=[1], shape=shape))
+
+
+def test_a_loss_is_refused_with_the_reason_beside_other_mistakes():
+    with pytest.raises(InputError, match="2 mistakes") as caught:
+        load_scenario({"training": {"loss": "mse", "batch_size": 0}})
+    assert "training.loss = mse: the loss cannot be chosen" in str(caught.value)
