@@ -13,7 +13,7 @@ import pandas as pd
 import firma_net
 from firma_net.protocols.catalogue import BUILT_IN
 
-RATES = [0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5]
+RATES = [0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.03, 0.1, 0.3]
 SEED_OF_PARTITION = {"label-skew": 100, "dirichlet": 200}
 SAMPLES = {"digits": None, "mnist": 12_000, "fashion-mnist": 12_000, "cifar10": 12_000}
 DIGITS_SEEDS = 3  # its test set is small, and its runs are quick
@@ -42,7 +42,7 @@ def around(rate):
 
 
 for protocol in sys.argv[1:] or BUILT_IN:
-    default = BUILT_IN[protocol].options.model_fields["learning_rate"].default
+    default = BUILT_IN[protocol].options(name=protocol).learning_rate
     table = measure(protocol, around(default))
     while untried := [rate for rate in around(table.mean(axis=1).idxmax()) if rate not in table.index]:
         table = pd.concat([table, measure(protocol, untried)]).sort_index()

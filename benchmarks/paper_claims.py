@@ -47,7 +47,7 @@ skewed = kinds == "label-skew"
 
 show("accuracy", accuracy)
 show("FIBFL++ less FedAvg, label skew", (accuracy["fibfl++"] - accuracy.fedavg)[skewed].unstack())
-show("FIBFL++ less FedRep, label skew", (accuracy["fibfl++"] - accuracy.fedrep)[skewed].unstack())
+show("FIBFL++ less FedRep at 0.001", (accuracy["fibfl++"] - accuracy["fedrep 0.001"])[skewed].unstack())
 show("best server-free method", pd.crosstab(accuracy[SERVER_FREE].idxmax(axis=1), kinds))
 show("best of all", pd.crosstab(accuracy.idxmax(axis=1), kinds))
 show("Gini × 100, label skew", grid.gini[["fedavg", "fibfl++"]][skewed])

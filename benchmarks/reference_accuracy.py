@@ -12,6 +12,7 @@ two_phase = [
 ]
 scenario = {
     "rounds": 10,
+    "training": {"learning_rate": 0.01},  # the paper's
     "data": {"source": sys.argv[1]},
     "protocols": [{"name": "rdfl", "epochs": 5}, *two_phase],
 }

@@ -18,6 +18,8 @@ def users_traceback(error: BaseException) -> str:
     while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(Path(__file__).parent):
         frames = frames.tb_next
     ours = frames is None and not isinstance(error, SyntaxError)
-    return "".join(
-        traceback.format_exception(type(error), error, error.__traceback__ if ours else frames)
-    ).rstrip()
+    report = traceback.TracebackException(type(error), error, error.__traceback__ if ours else frames)
+    report.stack[:] = [
+        frame for frame in report.stack if not frame.filename.endswith("firma_net/user_code.py")
+    ]
+    return "".join(report.format()).rstrip()

@@ -22,4 +22,4 @@ network:
   latency: 15 ms
   server: {uplink: 2 Gbit/s, downlink: 2 Gbit/s}
 
-compute: {speed: 300 TFLOP/s}
+compute: {speed: 300 TFLOP/s, server: 300 TFLOP/s}

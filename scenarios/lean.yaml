@@ -1,4 +1,4 @@
-# fibfl-lean against FIBFL++, and against the best that the others can do with the same learning rate or codec.
+# fibfl-lean against FIBFL++, and against the best that the others can do with the same codec.
 #
 #   firma-net sweep scenarios/lean.yaml
 
@@ -9,7 +9,7 @@ data: {source: fashion-mnist, samples: 12000}
 protocols:
   - fibfl-lean
   - fibfl++
-  - {name: fibfl++, label: fibfl++ 0.001, learning_rate: 0.001}
+  - {name: fibfl++, label: fibfl++ 0.01, learning_rate: 0.01}    # the paper's rate
   - {name: fedavg-ft, label: fedavg-ft int4, codec: int4}
   - {name: fedrep, label: fedrep int4, codec: int4}
 

@@ -19,6 +19,9 @@ protocols:
   - fedavg                 # a server averages whole models
   - fibfl++                # no server: neighbours blend feature extractors, and heads stay home
   - fibfl-lean             # the same ring with one pass a round, in 4-bit differences
+  - name: fedavg-ft        # its fair rival: a star in 4 bits too, and a head fitted to each client
+    label: fedavg-ft int4
+    codec: int4
   - local                  # no exchange at all: what the others have to beat
 
 network:
@@ -35,7 +38,8 @@ network:
   failure_timeout: 5 s     # a peer that is silent for this long counts as gone
 
 compute:
-  speed: 10 GFLOP/s        # training is real; its duration is operations / speed
+  speed: 10 GFLOP/s        # of each client: training is real, and takes operations / speed
+  server: workstation
 
 dropouts:
   - {node: 2, at: 6 s, duration: 8 s}   # the ring closes around it, and takes it back

@@ -1,5 +1,6 @@
 """The docs' examples run, and their reference is the code's."""
 
+import io
 import json
 import re
 import runpy
@@ -7,14 +8,19 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
 import pytest
+from rich.console import Console
 from ruamel.yaml import YAML
 
+import firma_net
 from firma_net.scenario.draft import load_scenario
 from firma_net.scenario.schema import json_schema
+from firma_net.units import format_bytes, format_seconds
+from firma_net.views.comparison import print_comparison
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -88,3 +94,13 @@ def test_the_schema_takes_each_shipped_scenario_and_its_dump(path):
 def test_the_schema_flags_unknown_keys(wrong):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(wrong, json_schema())
+
+
+def test_the_first_example_fits_a_small_window_and_the_readme_quotes_it():
+    results = firma_net.simulate(ROOT / "scenarios/lossy_ring.yaml")
+    console = Console(file=io.StringIO(), width=80, height=24)
+    print_comparison(console, replace(results, folder=Path("runs/lossy_ring-20270101-120000")))
+    assert len(console.file.getvalue().splitlines()) < 24
+    readme = (ROOT / "README.md").read_text()
+    for run in results.runs:  # accuracies differ a little from one processor to the next
+        assert format_seconds(run.simulated_seconds) in readme and format_bytes(run.wire_bytes) in readme

@@ -19,7 +19,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from firma_net.errors import InputError, RunError
 from firma_net.learning.builtin import layers
 from firma_net.learning.settings import Factory, ModelSettings, name_of
-from firma_net.settings import load_function
+from firma_net.user_code import load_function
 
 _GLOBAL_GENERATORS = threading.RLock()
 _CLAIMED = WeakTensorKeyDictionary()

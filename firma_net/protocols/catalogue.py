@@ -5,7 +5,6 @@ import inspect
 import typing
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationInfo
@@ -19,7 +18,8 @@ from firma_net.protocols.node import Node
 from firma_net.protocols.options import Options
 from firma_net.protocols.rdfl import RdflOptions, rdfl
 from firma_net.results.records import Topology
-from firma_net.settings import load_function, nearest, resolve_function
+from firma_net.settings import nearest, resolve_function
+from firma_net.user_code import code_version, load_function
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ def definition(name: str) -> Definition:
     """The protocol of a resolved name. A user's file is run, and again whenever it has changed."""
     if name in BUILT_IN:
         return BUILT_IN[name]
-    return _users_protocol(name, Path(name.rpartition(":")[0]).read_bytes())
+    return _users_protocol(name, code_version(name))
 
 
 @functools.lru_cache(maxsize=32)
-def _users_protocol(name: str, source: bytes) -> Definition:
+def _users_protocol(name: str, version: object) -> Definition:
     function = load_function(name)
     parameters = list(inspect.signature(function).parameters)
     if not inspect.iscoroutinefunction(function) or len(parameters) != 2:

@@ -1,6 +1,5 @@
 """The options that protocols have in common."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -13,6 +12,9 @@ from firma_net.units import Fraction, Seconds
 from firma_net.wire.codecs import CodecSettings
 
 MAX_EPOCHS = 10_000
+# Near every protocol's best on the four named data sets; benchmarks/default_rates.py measures that.
+DEFAULT_RATES = {"sgd": 0.03, "adam": 0.001}
+_RATES_IN_WORDS = " and ".join(f"{rate} for {name}" for name, rate in DEFAULT_RATES.items())
 Epochs = Annotated[Count, Field(ge=1, le=MAX_EPOCHS)]
 Optimizer = Annotated[Literal["adam", "sgd"], Caseless, Field(description="The optimiser.")]
 LearningRate = Annotated[Number, Field(gt=0, description="The optimiser's step size.")]
@@ -56,16 +58,15 @@ class Options(Settings):
 
 
 class OptimizerOptions(Options):
-    # Near the best on the four named data sets; benchmarks/default_rates.py measures that.
-    default_rates: ClassVar[Mapping[str, float]] = {"sgd": 0.05, "adam": 0.002}
-
     optimizer: Optimizer = "sgd"
-    learning_rate: LearningRate = Field(default_factory=float, description="The optimiser's step size.")
+    learning_rate: LearningRate = Field(
+        default_factory=float, description=f"The optimiser's step size; by default {_RATES_IN_WORDS}."
+    )
     momentum: Fraction = Field(0.9, lt=1, description="SGD's momentum, or Adam's β₁.")
 
     @model_validator(mode="after")
     def _rate_suits_optimizer(self) -> Self:
-        vars(self)["learning_rate"] = self.learning_rate or self.default_rates[self.optimizer]
+        vars(self)["learning_rate"] = self.learning_rate or DEFAULT_RATES[self.optimizer]
         return self
 
     def _phase(self, part: Part, epochs: int, *, lasting: bool = True) -> Phase:

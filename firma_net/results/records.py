@@ -208,8 +208,9 @@ class Run(Heading):
     def with_scores_of(self, trained: "Run") -> Self:
         """This estimate's times and bytes, beside the accuracies of the same training on another network."""
         history = _take(_ROUND_SCORES, self.history, trained.history)
-        nodes = _take(("accuracy", "pooled_accuracy"), self.nodes, trained.nodes)
-        return replace(self, history=history, nodes=nodes, divergences=trained.divergences)
+        nodes = _take(("accuracy", "pooled_accuracy", "majority_accuracy"), self.nodes, trained.nodes)
+        (run,) = _take(("trained", "divergences", "pooled_majority_accuracy"), (self,), (trained,))
+        return replace(run, history=history, nodes=nodes)  # type: ignore[no-any-return]
 
 
 _ROUND_SCORES = ("accuracy", "worst_accuracy", "gini", "clients_scored")

@@ -2,12 +2,12 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from firma_net.errors import InputError, RunError
 from firma_net.learning.workers import Workers
+from firma_net.results.folder import Results
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, check_trainable, prepare
@@ -60,7 +60,6 @@ def compare(
         run_one = stack.enter_context(real(federation)) if real else run_protocol
 
         def run_all() -> None:
-            next_publication = 0.0
             for number, options in enumerate(scenario.protocols):
                 if stop.is_set():
                     return
@@ -73,13 +72,8 @@ def compare(
                 if folder and run.stopped != INTERRUPTED:
                     folder.keep(number, run)
                 runs.append(run)
-                if (
-                    folder
-                    and number + 1 < len(scenario.protocols)
-                    and (now := time.monotonic()) > next_publication
-                ):
-                    folder.publish(results())
-                    next_publication = now + 3 * (time.monotonic() - now)  # many protocols make it slow
+                if folder and number + 1 < len(scenario.protocols):  # in case this process is killed
+                    folder.publish(Results(tuple(runs), interrupted=True, clock=results().clock))
 
         def interrupt() -> None:
             stop.set()

@@ -3,7 +3,6 @@
 import hashlib
 import importlib.metadata
 import json
-import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +19,6 @@ from firma_net.scenario.model import Scenario
 from firma_net.studies.grid import Varied
 
 _TIMING = ("network", "compute")
-_imported: dict[Path, str] = {}  # users' modules, as they were when this process was first seen to hold them
 
 
 @dataclass(frozen=True)
@@ -70,15 +68,10 @@ class Hashes:
     def _code(self, folder: Path) -> list[Path]:
         """The modules and packages that a user's file finds beside it."""
         packages = [file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py")]
-        files = sorted(file for file in [*folder.glob("*.py"), *packages] if file.is_file())
-        for file in files:
-            name = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
-            held = getattr(sys.modules.get(name), "__file__", None) == str(file)
-            if held and _imported.setdefault(file, self._file(file)) != self._file(file):
-                raise InputError(
-                    f"{file} has changed since it was imported; restart Python, or Dask's workers"
-                )
-        return files
+        # A folder with no __init__.py can be imported too. Only its top is searched, since it may be huge.
+        return sorted(
+            {file for file in [*folder.glob("*.py"), *folder.glob("*/*.py"), *packages] if file.is_file()}
+        )
 
     def _data(self, data: DataSettings) -> str:
         if isinstance(data.source, Path):

@@ -20,7 +20,7 @@ from firma_net.views.sentences import cautions, incidents, verdict_sentences
 from firma_net.views.terminal import pad, say, shorten, show
 from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
 
-MOST_DETAIL = 4
+MOST_DETAIL = 5
 GAP = 2
 WIDEST_NAME = 16  # longer labels wrap, and longer site names are shortened
 
@@ -90,9 +90,9 @@ def _rows(results: Results, point: Point) -> list[Row]:
             rows += [Row(name, ["-" if isinstance(score, str) else percent(score) for score in shared])]
         rows += [
             row("  on pooled test set", "pooled_accuracy", percent),
-            row("  worst client", "worst_accuracy", percent, 1),
-            row("  Gini", "gini", "{:.3f}".format, 3),
-            row(f"  s.d., last {STEADY_ROUNDS} rounds", "unsteadiness", lambda s: f"{100 * s:.2f} pt", 4),
+            row("  worst client", "worst_accuracy", percent, 2),
+            row("  Gini", "gini", "{:.3f}".format, 4),
+            row(f"  s.d., last {STEADY_ROUNDS} rounds", "unsteadiness", lambda s: f"{100 * s:.2f} pt", 5),
         ]
     rows += [
         row("Real time" if results.clock == "real" else "Simulated time", "simulated_seconds", format_seconds)
@@ -100,19 +100,19 @@ def _rows(results: Results, point: Point) -> list[Row]:
     parts = ["compute", "transfer", "waiting"]
     if any(summary["offline_seconds"] for summary in summaries):
         parts.append("offline")
-    rows += [row(f"  mean {part}", f"{part}_seconds", format_seconds, 2) for part in parts]
+    rows += [row(f"  mean {part}", f"{part}_seconds", format_seconds, 3) for part in parts]
     rows += [
         row("Message bytes", "message_bytes", format_bytes),
         row("  wire bytes", "wire_bytes", format_bytes),
         row("  at busiest node", "busiest_node_bytes", format_bytes),
-        row("  which is", "busiest_node", lambda name: shorten(node_name(name), WIDEST_NAME), 3),
+        row("  which is", "busiest_node", lambda name: shorten(node_name(name), WIDEST_NAME), 4),
     ]
     if trained:
         rows += [
             Row(f"To reach {FRACTION.write(runs[0].target_accuracy)}", [_target_round(s) for s in summaries]),
             row("  time", "seconds_to_target", format_seconds),
-            row("  message bytes", "bytes_to_target", format_bytes),
-            row("  wire bytes", "wire_bytes_to_target", format_bytes, 4),
+            row("  message bytes", "bytes_to_target", format_bytes, 1),
+            row("  wire bytes", "wire_bytes_to_target", format_bytes, 5),
         ]
     return rows
 

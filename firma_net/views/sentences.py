@@ -51,7 +51,7 @@ def _on_accuracy(point: Point) -> str:
     what = "is the most accurate" if verdict.leader else "tie on accuracy, within the test set's noise"
     sentence = f"{listed(verdict.tied)} {what} ({_figures(point, ACCURACY)})"
     if set(verdict.tied) - set(senders := point.contenders(SECONDS)) and senders:
-        sentence += ", so none beats training alone"
+        sentence += ", so none clearly beats training alone"
     pooled = point.verdict(POOLED_ACCURACY).ranked
     if rivals := point.pooled_rival():
         own, other = (f"{label} {percent(pooled[label])}" for label in rivals)
@@ -134,10 +134,14 @@ def incidents(runs: Sequence[Run]) -> list[str]:
     for run in runs:
         for incident in _incidents_of(run):
             whom[incident].append(plain(run.label))
-    return [
-        f"{'All' if len(labels) == len(runs) > 2 else listed(labels, 9)}: {incident}."
-        for incident, labels in whom.items()
-    ]
+
+    def subject(labels: list[str]) -> str:
+        others = [plain(run.label) for run in runs if plain(run.label) not in labels]
+        if len(labels) < 3 or len(others) > 1:
+            return listed(labels, 9)
+        return f"All but {others[0]}" if others else "All"
+
+    return [f"{subject(labels)}: {incident}." for incident, labels in whom.items()]
 
 
 def _incidents_of(run: Run) -> Iterator[str]:

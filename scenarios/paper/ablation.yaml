@@ -8,6 +8,8 @@ data:
   source: mnist
   partition: {kind: label-skew, primary_classes: 1}
 
+training: {learning_rate: 0.01}    # the paper's
+
 protocols:
   - fibfl++
   - {name: fibfl++, label: no 2-opt, order: identity}

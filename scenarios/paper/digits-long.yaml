@@ -8,6 +8,8 @@ data:
   source: digits
   partition: {kind: label-skew, primary_classes: 1}
 
+training: {learning_rate: 0.01}    # the paper's, for SGD and for Adam
+
 x-two-phase: &two-phase {head_epochs: 1, extractor_epochs: 20}
 protocols:
   - {name: fedavg, epochs: 5}
@@ -16,6 +18,7 @@ protocols:
   - {name: fibfl, <<: *two-phase}
   - {name: fibfl+, <<: *two-phase}
   - {name: fibfl++, <<: *two-phase}
-  - {name: local, epochs: 5}
+  - {name: fedrep, label: fedrep 0.001, learning_rate: 0.001, <<: *two-phase}
+  - {name: local, epochs: 5, learning_rate: 0.001}
 
 sweep: {seeds: 5}

@@ -5,7 +5,17 @@
 clients: 10
 rounds: 20
 data: {source: mnist}
-protocols: [fedavg, fedrep, rdfl, fibfl, fibfl+, fibfl++, local]
+training: {learning_rate: 0.01}    # the paper's, for SGD and for Adam
+
+protocols:
+  - fedavg
+  - fedrep
+  - rdfl
+  - fibfl
+  - fibfl+
+  - fibfl++
+  - {name: fedrep, label: fedrep 0.001, learning_rate: 0.001}    # at 0.01 it can collapse
+  - {name: local, learning_rate: 0.001}
 
 sweep:
   vary:

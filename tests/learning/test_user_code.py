@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from firma_net.settings import code_version, load_function
+from firma_net.user_code import code_version, load_function
 
 IMPORTS = {
     "module": "import helper\ndef get(): return helper.VALUE",

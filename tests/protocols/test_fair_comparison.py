@@ -50,9 +50,11 @@ def test_a_client_that_is_cut_off_stands_still_and_rejoins(protocol, clients, se
     rounds = 40 if clients < 40 else 150
     toy = Toy(entry, clients=clients, rounds=rounds, data=EVEN, cuts=[cut]).run()
     sent = [(time, message.round) for time, source, _, _, message in toy.frames if source == 0]
-    before = max(round for time, round in sent if time < 3)
+    before = max((round for time, round in sent if time < 3), default=1)
     joined = min(round for round in toy.trainer.rounds_of(0) if round > before + 1)
-    others = max(message.round for time, *_, message in toy.frames if time < 3 + seconds)
+    others = max(
+        message.round for time, *_, message in toy.frames if time < 3 + seconds or message.round == 1
+    )
     assert joined >= others  # it used up no rounds, and did not make the others wait for it
     assert toy.record.history[-1].participants == toy.record.history[-1].clients_scored == clients
     assert toy.record.empty_rounds == 0

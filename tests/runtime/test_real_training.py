@@ -108,7 +108,7 @@ def test_estimate_gives_exactly_the_time_and_bytes_of_simulate(workers, name, op
 
 
 def test_full_retention_is_training_alone(workers):
-    alone = run_one(workers, {"name": "local", "optimizer": "sgd", "learning_rate": 0.01})
+    alone = run_one(workers, {"name": "local", "optimizer": "sgd"})
     ring = run_one(workers, {"name": "rdfl", "retention": 1})
     assert [r.accuracy for r in ring.history] == [r.accuracy for r in alone.history]
 
@@ -124,7 +124,7 @@ def test_a_client_that_diverges_infects_nobody_and_is_named(workers, name, tmp_p
     run = run_one(
         workers, {"name": name, "learning_rate": 0.02, "epochs": 6}, data={"source": tmp_path / "d.npz"}
     )
-    assert run.summary()["divergences"][0] == {"client": "2", "round": 1}
+    assert run.summary()["divergences"][0] == {"client": "2", "round": 1, "kind": "training"}
     assert {divergence.client for divergence in run.divergences} == {"2"}
     assert min(run.nodes[client].accuracy for client in (0, 1, 3)) > 0.95
 
@@ -159,7 +159,7 @@ def test_ring_protocols_reach_the_accuracy_of_the_papers_code_on_its_shards(work
         ({"name": "rdfl", "epochs": 5}, 0.964),
         ({"name": "fibfl++", **two_phase}, 0.965),
     ):
-        run = run_one(workers, protocol, data=data, clients=5, rounds=10, model={})
+        run = run_one(workers, protocol, data=data, clients=5, rounds=10, model={}, training={"learning_rate": 0.01})
         assert run.history[-1].accuracy > theirs - 0.03  # one seed; benchmarks/ takes the mean of five
 
 

@@ -17,7 +17,7 @@ from firma_net.results.logs import Logs
 from firma_net.studies import comparison
 
 THIRD = """
-import pathlib, time
+import asyncio, pathlib, time
 
 async def third(node, options):
     trouble = pathlib.Path(__file__).with_name("trouble")
@@ -25,7 +25,7 @@ async def third(node, options):
         trouble.with_name("begun").touch()
         exec(trouble.read_text())
     async for _ in node.rounds():
-        pass
+        await asyncio.sleep(1)
 """
 SCENARIO = {"clients": 3, "rounds": 2, "protocols": ["fedavg", "rdfl", "third.py:third", "fibfl"]}
 COMMAND = [sys.executable, "-m", "firma_net", "estimate", "s.yaml", "--out", "out"]

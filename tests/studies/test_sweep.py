@@ -1,3 +1,4 @@
+import importlib.metadata
 from dataclasses import replace
 
 import numpy as np
@@ -6,9 +7,10 @@ import pytest
 import firma_net
 from firma_net.errors import InputError, RunError
 from firma_net.scenario.draft import Draft
+from firma_net.studies import tasks
 from firma_net.studies.grid import plan
 from firma_net.studies.progress import Progress
-from firma_net.studies.store import STORE, SweepFolder
+from firma_net.studies.store import SweepFolder
 from firma_net.studies.sweep import run_sweep
 
 SMALL = {"clients": 3, "rounds": 2, "model": {"hidden": [8]}, "protocols": ["fedavg", "fibfl++"]}
@@ -106,7 +108,7 @@ def test_an_interrupted_sweep_opens_and_goes_on_without_training_again(tmp_path)
 
 def test_damaged_runs_are_run_again(tmp_path):
     first, _ = counted_sweep(SMALL, UPLINKS, training=False, out=tmp_path)
-    cut, altered, emptied, *_ = (tmp_path / STORE).glob("*/*.json")
+    cut, altered, emptied, *_ = (tmp_path / SweepFolder.store_name).glob("*/*.json")
     cut.write_bytes(cut.read_bytes()[:100])
     altered.write_text(altered.read_text().replace('"messages": ', '"messages": 1'))
     emptied.write_text("[]")
@@ -152,13 +154,24 @@ def test_a_file_that_changes_in_mid_sweep_fails_the_later_runs(tmp_path):
     assert "mine.py is not what it was" in results.failures[0].error
 
 
-def test_a_module_that_python_holds_in_an_old_state_is_refused(tmp_path):
-    (tmp_path / "held_neighbour.py").write_text("STEPS = 1")
-    scenario = SMALL | {"protocols": [own_protocol(tmp_path, "import held_neighbour")]}
+def test_an_edited_module_beside_a_protocol_takes_effect(tmp_path):
+    (tmp_path / "neighbour.py").write_text("STEPS = 1")
+    scenario = SMALL | {
+        "protocols": [own_protocol(tmp_path, "import neighbour; assert neighbour.STEPS == 1")]
+    }
     assert len(firma_net.sweep(scenario, seeds=2, training=False).runs) == 2
-    (tmp_path / "held_neighbour.py").write_text("STEPS = 20")
-    with pytest.raises(InputError, match="has changed since it was imported"):
+    (tmp_path / "neighbour.py").write_text("STEPS = 2")
+    with pytest.warns(RuntimeWarning, match="AssertionError"):
         firma_net.sweep(scenario, seeds=2, training=False)
+
+
+def test_a_build_suffix_is_no_other_version_of_torch(monkeypatch):
+    def versions(torch):
+        monkeypatch.setattr(importlib.metadata, "version", lambda name: torch if name == "torch" else "2.0")
+        return tasks._versions.__wrapped__()
+
+    assert versions("2.13.0") == versions("2.13.0+cpu")
+    assert dict(versions("2.13.0").items() - versions("2.12.0").items()) == {"torch's version": "2.13.0"}
 
 
 def test_a_factory_and_data_in_memory(tmp_path):
@@ -203,12 +216,12 @@ def test_other_folders_and_running_sweeps_are_left_alone(tmp_path):
     firma_net.estimate(SMALL, out=tmp_path / "run")
     with pytest.raises(InputError, match="already in use"):
         firma_net.sweep(SMALL, UPLINKS, training=False, out=tmp_path / "run")
-    with SweepFolder(tmp_path / "busy"), pytest.raises(InputError, match="another sweep is running"):
+    with SweepFolder(tmp_path / "busy"), pytest.raises(InputError, match="another command is running"):
         firma_net.sweep(SMALL, UPLINKS, training=False, out=tmp_path / "busy")
 
 
 def test_after_a_failed_write_the_same_call_goes_on(tmp_path):
-    obstacle = tmp_path / STORE / "unfinished"
+    obstacle = tmp_path / SweepFolder.store_name / "staging"
     with pytest.raises(RunError, match="the same command goes on"):
         counted_sweep(SMALL, UPLINKS, hook=lambda _: obstacle.touch(), training=False, out=tmp_path)
     obstacle.unlink()

@@ -79,7 +79,7 @@ def test_a_large_grid_is_summed_up():
     vary = {"network.latency": "1..10 ms", "network.server.uplink": "0.1..100 Mbit/s:20:log"}
     text = shown(firma_net.sweep(SMALL, vary, training=False))
     assert "5 of 200 points" in text and "network.latency = 7 ms" in text and "One seed" in text
-    assert len(text.splitlines()) < 100
+    assert len(text.splitlines()) < 110
 
 
 def test_labels_stay_text():

@@ -23,7 +23,7 @@ SMALL = {
     "model": {"hidden": [16, 8]},
 }
 TERMS = {"seed": "0"}
-PATIENCE = 120  # after which a test that hangs fails
+PATIENCE = 60  # after which a test that hangs fails
 
 
 def paced(function):
@@ -55,7 +55,7 @@ class Sockets:
 
     def __init__(self, scenario, workers, keys, absent=()):
         self.federation, self.options = prepare(scenario, training=True), scenario.protocols[0]
-        self.workers, self.keys, self.notices = workers, keys, []
+        self.workers, self.keys, self.notices, self.parts = workers, keys, [], []
         self.names = self.federation.members(self.options)
         make_keys(keys, self.names)
         self.listeners = [Address(LOOPBACK, 0).listen() for _ in self.names]
@@ -79,7 +79,7 @@ class Sockets:
             )
             judge = Judge(trainer, first, scenario.clients, options.tuning)
             ledger, boards = (
-                JudgingLedger(recorder, judge, first),
+                JudgingLedger(recorder, judge, federation),
                 {n: self.switchboard(n) for n in self.present},
             )
 
@@ -99,5 +99,5 @@ class Sockets:
                 for listener in self.listeners:
                     listener.close()
             recorder.board.collect(wait=True)
-            recorder.pooled_accuracies = judge.pooled_accuracies()
+            recorder.pooled_accuracies = judge.pooled_accuracies(recorder.board.accuracies)
         return recorder.finish(None if recorder.board.complete else "partial")

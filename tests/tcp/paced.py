@@ -56,3 +56,13 @@ async def everyone(node, options: TwoPhaseOptions):
 async def broken(node, options: RingOptions):
     async for _ in node.rounds():
         raise ZeroDivisionError("the protocol's own mistake")
+
+
+async def broken_task(node, options):
+    async def fail():
+        raise ValueError("its own mistake")
+
+    task = asyncio.create_task(fail())
+    async for _ in node.rounds():
+        await asyncio.sleep(0.01)
+    assert task.done()

@@ -116,3 +116,16 @@ def test_a_ring_with_a_deadline_does_not_wait_for_the_silent(play):
     run = play(**scenario, cuts=[{"between": [0, 1], "at": 0, "duration": "3 s"}])
     assert run.stopped is None
     assert run.history[0].messages < 4 * 2  # by the end of the cut, newer ones had taken their place
+
+
+@pytest.mark.parametrize("function", ["ring", "star"])
+def test_a_client_that_is_cut_off_stands_still_and_rejoins(play, function):
+    run = play(**faulty(function, 20, "0.2 s"), cuts=[{"groups": [[1]], "at": "0.25 s", "duration": "1.1 s"}])
+    assert run.history[-1].participants == run.history[-1].clients_scored == 4
+    assert min(round.clients_scored for round in run.history) == 3
+    assert run.clients[1].rounds_trained < 20
+
+
+def test_an_error_in_a_background_task_ends_the_run(play):
+    with pytest.raises(RunError, match=r"(?s)failed at node \d.*own mistake"):
+        play(protocols=paced("broken_task"))

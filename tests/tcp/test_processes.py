@@ -17,6 +17,7 @@ from tcp.federations import PATIENCE, SMALL, free_ports, paced, scores, small
 import firma_net
 from firma_net.errors import InputError
 from firma_net.protocols.catalogue import BUILT_IN
+from firma_net.results.recorder import Watcher
 from firma_net.runtime.tcp.keys import make_keys
 from firma_net.studies.live import run_here
 
@@ -59,7 +60,7 @@ def node_processes(parent):
     """By node."""
     lists = Path(f"/proc/{parent.pid}/task").glob("*/children")
     pids = [int(pid) for file in lists for pid in file.read_text().split()]
-    return {Path(f"/proc/{pid}/cmdline").read_text().split("\0")[5]: pid for pid in pids}
+    return {Path(f"/proc/{pid}/cmdline").read_text().split("\0")[4]: pid for pid in pids}
 
 
 def held_ring(tmp_path, **changes):
@@ -140,3 +141,31 @@ def test_a_site_that_is_killed_rejoins_with_its_head_and_optimiser(start, tmp_pa
 def test_more_processes_than_the_machine_holds_are_refused_at_once():
     with pytest.raises(InputError, match="for each of 200 clients"):
         run_here(small(clients=200))
+
+
+@pytest.mark.parametrize("command", ["simulate", "run"])
+def test_training_does_not_hang_where_passed_files_are_acknowledged(command, tmp_path):
+    """As they are on macOS, and everywhere from Python 3.14 on."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import multiprocessing.reduction as r\nr.ACKNOWLEDGE = True\n"
+    )
+    (tmp_path / "s.yaml").write_text(json.dumps(SMALL | {"clients": 2, "rounds": 1, "protocols": "rdfl"}))
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(
+        [sys.executable, "-m", "firma_net", command, "s.yaml", "--json", "--workers", "1"],
+        cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, timeout=PATIENCE,
+    )  # fmt: skip
+    assert json.loads(done.stdout)["runs"][0]["accuracy"] > 0
+
+
+def test_a_local_run_with_no_path_left_ends_and_leaves_no_key_behind(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    cuts, network = [{"between": [0, 1], "at": "0.15 s"}], {"failure_timeout": "0.3 s"}
+    scenario = small(clients=2, rounds=50, protocols=paced("ring"), cuts=cuts, network=network)
+
+    class Looking(Watcher):
+        def run_began(self, recorder):
+            assert not list(scratch.rglob("*.pem"))
+
+    assert "cut off for good" in run_here(scenario, watcher=Looking()).runs[0].stopped

@@ -1,5 +1,6 @@
 """`run --node`: sites that each hold their own shard. Here each is a thread."""
 
+import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
@@ -16,7 +17,7 @@ from firma_net.errors import InputError, RunError
 from firma_net.runtime.tcp import site
 from firma_net.runtime.tcp.checkpoint import Checkpoint, Progress
 from firma_net.runtime.tcp.keys import Credentials, make_keys
-from firma_net.runtime.tcp.peers import Address, Peers
+from firma_net.runtime.tcp.peers import Address, Peers, check_reachable
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.live import run_site
 
@@ -60,6 +61,7 @@ def test_the_sites_results_add_up_to_the_simulation(federate, tmp_path):
             assert fmean(parts[name].history[number].accuracy for name in "012") == round.accuracy
     assert firma_net.load(tmp_path / "server").summary() == sites["server"].summary()
     assert not list(tmp_path.glob("*.checkpoint"))
+    assert "fedrep" in firma_net.report(tmp_path / "server").read_text()
 
     # Of fedrep: the server's θ with a head of the site's own.
     one, other = (torch.load(tmp_path / name / "model-1.pt", weights_only=True) for name in "01")
@@ -193,3 +195,17 @@ def test_a_checkpoint_drops_what_came_after_it_and_refuses_what_is_not_its_own(t
     (tmp_path / "state.npz").write_bytes((tmp_path / "state.npz").read_bytes()[:99])
     with pytest.raises(InputError, match="cannot be resumed"):
         Checkpoint(tmp_path, {"seed": "0"})
+
+
+def test_a_name_that_resolves_to_loopback_is_refused_if_peers_are_elsewhere(monkeypatch):
+    hosts = {"here": "127.0.1.1", "beside": "127.0.0.1", "far": "192.0.2.7"}
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: [(0, 0, 0, "", (hosts[host], 0))])
+
+    def check(own, other):
+        places = Peers.model_validate({"nodes": {0: own, 1: other}}).nodes
+        check_reachable(places["0"], places.values())
+
+    with pytest.raises(InputError, match=r"here resolves to 127\.0\.1\.1.*listen: '0\.0\.0\.0:7600'"):
+        check("here:7600", "far:7600")
+    check("here:7600", "beside:7601")
+    check({"address": "here:7600", "listen": "127.0.0.1:7600"}, "far:7600")

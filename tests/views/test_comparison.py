@@ -97,7 +97,7 @@ def test_a_low_window_loses_details_and_not_the_header():
 
 @pytest.mark.parametrize(("alone", "unbeaten"), [(0.99, True), (0.95, True), (0.94, False)])
 def test_it_says_when_nobody_beats_local(alone, unbeaten):
-    assert ("none beats training alone" in verdict([run("a", 0.95), local(alone)])[0]) == unbeaten
+    assert ("none clearly beats training alone" in verdict([run("a", 0.95), local(alone)])[0]) == unbeaten
 
 
 def test_figures_that_read_the_same_are_a_tie():
@@ -160,4 +160,4 @@ def test_a_comparison_and_a_sweep_of_it_give_one_verdict():
     scenario = {"rounds": 2, "protocols": ["fedavg", "rdfl", "fibfl"]}
     alone, swept = firma_net.estimate(scenario), firma_net.sweep(scenario, seeds=1, training=False)
     assert alone.summary()["points"] == swept.summary()["points"]
-    assert alone.verdict("simulated_seconds").tied == ("fibfl", "rdfl")
+    assert alone.verdict("simulated_seconds").tied == ("rdfl", "fibfl")

@@ -77,9 +77,7 @@ def test_the_page_needs_nothing_else_and_its_links_lead_to_files(reported):
 def test_the_answer_comes_first_and_labels_stay_text(reported):
     page = Page(reported / "report.html")
     assert "script" not in page.tags
-    places = [
-        page.text.index(words) for words in ("fibfl finishes first", "Busiest node", "Timeline", "rounds: 2")
-    ]
+    places = [page.text.index(words) for words in ("is the fastest", "Busiest node", "Timeline", "rounds: 2")]
     assert places == sorted(places)
     assert LABEL in page.text
     assert "server 100 Mbit/s each way" in page.text

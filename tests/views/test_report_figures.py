@@ -36,7 +36,21 @@ def run(protocol, seconds, *, size=4e6, accuracy=0.95, seed=0, clients=3, **vari
         NodeRecord(name, 9, 9, seconds, 0, 0, 0, size / 8, size / 8, 2, accuracy) for name in names
     )
     totals = seconds, 2, size, size
-    return Run(protocol, protocol, topology, seed, 2, 0.9, 1e8, 1e8, *totals, history, records, varied=varied)
+    return Run(
+        protocol,
+        protocol,
+        topology,
+        seed,
+        2,
+        0.9,
+        1e8,
+        1e8,
+        *totals,
+        history,
+        records,
+        varied=varied,
+        trained=True,
+    )
 
 
 def legend(chart):

@@ -113,7 +113,8 @@ def check_reachable(own: Place, everyone: Iterable[Place]) -> None:
     if not all(_loopback_address(place.address.host) for place in everyone):
         raise InputError(
             f"on this machine {host} resolves to {resolved}, a loopback address, where its peers cannot "
-            f"reach it. In the peers file, give this node {{address: '{own.address}', listen: '0.0.0.0:{port}'}}"
+            "reach it. In the peers file, give this node "
+            f"{{address: '{own.address}', listen: '0.0.0.0:{port}'}}"
         )
 
 

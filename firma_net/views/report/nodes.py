@@ -119,7 +119,7 @@ def _per_node(runs: Mapping[int, Run], read: Callable[[NodeRecord], float]) -> N
 
 def node_bytes(point: Point, looks: Looks) -> Iterator[Chart]:
     talking = {label: runs for label, runs in point.runs.items() if any(r.wire_bytes for r in runs.values())}
-    if not talking:
+    if not any(run.clients for runs in talking.values() for run in runs.values()):  # or a server on its own
         return
     totals = {label: _per_node(runs, lambda n: n.moved_bytes) for label, runs in talking.items()}
     firsts = {label: next(iter(runs.values())) for label, runs in talking.items()}

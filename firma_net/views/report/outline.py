@@ -78,7 +78,7 @@ class Outline:
 
         runs = self._runs
         parts = [
-            extent({len(r.clients) for r in runs}, "client"),
+            extent({len(r.clients) for r in runs}, "client") if runs[0].clients else "the server alone",
             extent({r.planned_rounds for r in runs}, "round"),
         ]
         parts += [counted(len(self._points), "point")] * (len(self._points) > 1)
