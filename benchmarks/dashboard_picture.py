@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.style import Style
 from rich.terminal_theme import TerminalTheme
 
-from firma_net.results.timesheet import State
+from firma_net.results.node_stats import State
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
 from firma_net.views.canvas import BRAILLE, DOTS
@@ -56,7 +56,7 @@ class Photographer(Progress):
             trained(*report)
             states = set(recorder.states())
             merit = self.tracks.index(self.current), len(states)
-            if recorder.heading.topology == "ring" and State.OFFLINE in states and merit >= self.merit:
+            if recorder.info.topology == "ring" and State.OFFLINE in states and merit >= self.merit:
                 self.lines, self.merit = self.console.render_lines(self.dashboard), merit
 
         recorder.trained = look

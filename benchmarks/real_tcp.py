@@ -33,9 +33,9 @@ import firma_net
 from firma_net.learning.trainer import Trained
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.tcp.keys import Credentials, make_keys
-from firma_net.runtime.tcp.part import NodePart
+from firma_net.runtime.tcp.manager import ConnectionManager, cancel_all
+from firma_net.runtime.tcp.node import NodePart
 from firma_net.runtime.tcp.peers import Address
-from firma_net.runtime.tcp.switchboard import Switchboard, cancel_all
 from firma_net.scenario.draft import load_scenario
 
 
@@ -84,7 +84,7 @@ class TimedTrainer:
     """Leaves the weights as they are, after the time that the simulator would charge."""
 
     def __init__(self, federation):
-        self.sizes, self.scenario = federation.blueprint, federation.scenario
+        self.sizes, self.scenario = federation.profile, federation.scenario
 
     def first_weights(self):
         return np.ones(self.sizes.extractor_size + self.sizes.head_size, np.float32)
@@ -103,8 +103,8 @@ class TimedTrainer:
 
 async def be_node(node, keys):
     """For each scenario and start on its input, print when the last round ended and the bytes sent."""
-    board = Switchboard(node, NAMES, ADDRESSES, Credentials.load(keys, NAMES[node]), {}, sys.exit)
-    serving = asyncio.create_task(board.serve(ADDRESSES[node].listen()))
+    tracker = ConnectionManager(node, NAMES, ADDRESSES, Credentials.load(keys, NAMES[node]), {}, sys.exit)
+    serving = asyncio.create_task(tracker.serve(ADDRESSES[node].listen()))
     print("{}", flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
         scenario, epoch = json.loads(line)
@@ -116,7 +116,7 @@ async def be_node(node, keys):
             if event == "settled":
                 figures["counted"] += details[1]
 
-        part = NodePart(federation, 0, TimedTrainer(federation), board, report)
+        part = NodePart(federation, 0, TimedTrainer(federation), tracker, report)
         await asyncio.sleep(epoch - time.monotonic())
         await asyncio.wait_for(part.play(epoch), LONGEST_RUN)
         print(json.dumps(figures), flush=True)

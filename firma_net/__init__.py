@@ -4,15 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from firma_net.actors.allreduce import all_reduce
+    from firma_net.actors.exchange import Graph
+    from firma_net.actors.node import Node
+    from firma_net.actors.ring import Ring
+    from firma_net.actors.star import Star
     from firma_net.errors import InputError, RunError
     from firma_net.network.model import time_transfers
-    from firma_net.protocols.allreduce import all_reduce
-    from firma_net.protocols.gossip import Graph
     from firma_net.protocols.mixing import blend
-    from firma_net.protocols.node import Node
     from firma_net.protocols.options import JointOptions, Options, TwoPhaseOptions
-    from firma_net.protocols.ring import Ring
-    from firma_net.protocols.star import Star
     from firma_net.results.folder import Results
     from firma_net.results.records import Run
     from firma_net.studies.api import estimate, load, simulate
@@ -30,13 +30,13 @@ __all__ = [
 _HOMES = {
     "errors": "InputError RunError",
     "network.model": "time_transfers",
-    "protocols.allreduce": "all_reduce",
-    "protocols.gossip": "Graph",
+    "actors.allreduce": "all_reduce",
+    "actors.exchange": "Graph",
     "protocols.mixing": "blend",
-    "protocols.node": "Node",
+    "actors.node": "Node",
     "protocols.options": "JointOptions Options TwoPhaseOptions",
-    "protocols.ring": "Ring",
-    "protocols.star": "Star",
+    "actors.ring": "Ring",
+    "actors.star": "Star",
     "results.folder": "Results",
     "results.records": "Run",
     "studies.api": "estimate load simulate",

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from firma_net.learning.trainer import Blueprint, Trained, Weights
+from firma_net.learning.trainer import ModelProfile, Trained, Weights
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.simulation import Simulation
+from firma_net.runtime.sim.simulation import Simulation
 from firma_net.scenario.draft import load_scenario
 
 EXTRACTOR, HEAD = 24, 4
@@ -45,7 +45,7 @@ class ToyTrainer:
         self.trainings.append((client, round, weights, trained))
         return done(Trained(trained, toy_accuracy(client, round)))
 
-    def score(self, clients, weights, *, tuning=None, pooled=False):
+    def evaluate(self, clients, weights, *, tuning=None, pooled=False):
         self.scored |= dict.fromkeys(clients, weights)
         return done([float(weights.shared.mean())] * len(clients))
 
@@ -68,8 +68,10 @@ class Toy:
         self.federation = replace(prepare(self.scenario, training=False), training=True)
         if trainer is None:
             step = SECONDS_AN_EPOCH * 10e9 / 100
-            sizes = Blueprint(EXTRACTOR, HEAD, step / 3, dict.fromkeys(("head", "extractor", "whole"), step))
-            self.federation = replace(self.federation, blueprint=sizes)
+            sizes = ModelProfile(
+                EXTRACTOR, HEAD, step / 3, dict.fromkeys(("head", "extractor", "whole"), step)
+            )
+            self.federation = replace(self.federation, profile=sizes)
         self.trainer = trainer or ToyTrainer()
         self.recorder = self.federation.recorder(self.options, None)
         self.simulation = Simulation(

@@ -6,8 +6,8 @@ from itertools import pairwise, takewhile
 import numpy as np
 from harness import Toy
 
+from firma_net.actors.mailbox import KEPT
 from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.protocols.post import KEPT
 
 
 def random_scenario(seed):

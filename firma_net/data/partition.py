@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from firma_net.data.settings import Partition
+from firma_net.data.settings import PartitionSettings
 from firma_net.data.shards import Rows
 from firma_net.errors import InputError
 from firma_net.streams import stream
@@ -25,7 +25,7 @@ def group_rows(group: Ints, groups: int) -> tuple[Rows, ...]:
 
 
 def assign_owners(
-    partition: Partition, train_y: Ints, test_y: Ints, classes: int, clients: int, seed: int
+    partition: PartitionSettings, train_y: Ints, test_y: Ints, classes: int, clients: int, seed: int
 ) -> tuple[Ints, Ints]:
     """The owner of each training sample and of each test sample."""
     train_random, test_random = (
@@ -55,7 +55,7 @@ def assign_owners(
 
 
 def _class_shares(
-    partition: Partition, classes: int, clients: int, seed: int
+    partition: PartitionSettings, classes: int, clients: int, seed: int
 ) -> Iterator[NDArray[np.float64]]:
     """For each class in turn, every client's share of it."""
     random = stream(seed, "partition", partition.kind, "shares")

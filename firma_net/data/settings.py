@@ -57,7 +57,7 @@ def _not_a_flag(value: object) -> object:
 Count = Annotated[int, BeforeValidator(_not_a_flag)]
 
 
-class Partition(_Sparse):
+class PartitionSettings(_Sparse):
     """How pooled samples are shared out among the clients."""
 
     kind: Annotated[Literal["iid", "dirichlet", "label-skew"], Caseless] = Field(
@@ -144,9 +144,10 @@ Columns = Annotated[
     ),
 ]
 PartitionOrWord = Annotated[
-    Partition,
+    PartitionSettings,
     BeforeValidator(
-        lambda value: value, json_schema_input_type=Partition | Literal["iid", "dirichlet", "label-skew"]
+        lambda value: value,
+        json_schema_input_type=PartitionSettings | Literal["iid", "dirichlet", "label-skew"],
     ),
 ]
 
@@ -237,14 +238,14 @@ class DataSettings(_Sparse):
 
     @field_validator("partition")
     @classmethod
-    def _needs_owners(cls, value: Partition | None, info: ValidationInfo) -> Partition | None:
+    def _needs_owners(cls, value: PartitionSettings | None, info: ValidationInfo) -> PartitionSettings | None:
         if not {"source", "client_column"} <= info.data.keys():
             return value
         if info.data["source"] is None:
             return _only_if(False, value, None, "samples_per_client gives every client the same mix")
         arrays = _arrays(info.data["source"])
         pooled = "client_train" not in arrays.shapes if arrays else info.data["client_column"] is None
-        return _only_if(pooled, value, Partition(), "the data already say which client owns each row")
+        return _only_if(pooled, value, PartitionSettings(), "the data already say which client owns each row")
 
     @property
     def arrays(self) -> Arrays | None:

@@ -1,4 +1,4 @@
-"""The blueprint of any torch model, by torch's own counter."""
+"""The profile of any torch model, by torch's own counter."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -18,11 +18,11 @@ from firma_net.learning.memory import PARTS
 from firma_net.learning.model import Model
 from firma_net.learning.recipe import pickled
 from firma_net.learning.settings import ModelSettings
-from firma_net.learning.trainer import Blueprint, Part
+from firma_net.learning.trainer import ModelProfile, Part
 
 
 @torch.enable_grad()  # the caller may have turned autograd off
-def count(settings: ModelSettings, shards: Shards) -> Blueprint:
+def count(settings: ModelSettings, shards: Shards) -> ModelProfile:
     # A copy, as a worker would get: a module that the factory holds on to must stay as it is.
     with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
         model = Model(pickle.loads(pickled(settings)), shards, seed=0, device=torch.device("cpu"))
@@ -47,7 +47,9 @@ def count(settings: ModelSettings, shards: Shards) -> Blueprint:
         model.train("whole")
         forward = operations(lambda: model.module(x))
     layout = model.layout
-    return Blueprint(layout.extractor_size, layout.head_size, forward, steps, model.head_names, model.buffers)
+    return ModelProfile(
+        layout.extractor_size, layout.head_size, forward, steps, model.head_names, model.buffers
+    )
 
 
 class _NoModuleTracker(ModuleTracker):

@@ -109,7 +109,7 @@ class Learner:
                 counters[name][...] = counter
             return accuracy, False
 
-    def score(self, slot: int, clients: Sequence[int], tuning: Phase | None, pooled: bool) -> list[float]:
+    def evaluate(self, slot: int, clients: Sequence[int], tuning: Phase | None, pooled: bool) -> list[float]:
         model, weights, accuracies = self._model, self._memory.slot(slot), []
         model.load(weights, model.layout.counters)
         with users_code(RunError, "the model failed in scoring"):

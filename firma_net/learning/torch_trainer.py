@@ -47,7 +47,7 @@ class TorchTrainer:
         )
         return self._pool.submit(job)
 
-    def score(
+    def evaluate(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
     ) -> Future[list[float]]:
         copies = 1
@@ -61,7 +61,7 @@ class TorchTrainer:
                 sum(len(test.y if pooled else test.rows[client]) for client in some) // 3
             )  # forward only
             samples += sum(len(train.rows[client]) for client in some) if tuning else 0
-            parts.append(self._pool.submit(Job(self._run, "score", (some, tuning, pooled), samples, fill)))
+            parts.append(self._pool.submit(Job(self._run, "evaluate", (some, tuning, pooled), samples, fill)))
         return _joined(parts, copies)
 
     def forget(self, client: int, part: Part) -> None:

@@ -52,7 +52,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelProfile:
     """A model's sizes, and its operations for one sample."""
 
     extractor_size: int
@@ -80,7 +80,7 @@ class Trainer(Protocol):
     ) -> Future[Trained]:
         """A client has at most one training under way. `repeat` counts its earlier trainings in `round`."""
 
-    def score(
+    def evaluate(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
     ) -> Future[list[float]] | None:
         """The accuracy of one model on each client's test shard, or on all test samples if `pooled`.

@@ -75,7 +75,7 @@ class Availability(Settings):
 
 
 @dataclass(frozen=True)
-class Severance:
+class Partition:
     """A cut, with nodes as indices. `rest` is the side of nodes not in `sides`; None if they reach all."""
 
     start: float
@@ -104,7 +104,7 @@ class Faults:
         for dropout in sorted(dropouts, key=lambda dropout: dropout.interval):
             self._dropouts.setdefault(dropout.node, []).append(dropout.interval)
         index = {name: node for node, name in enumerate(names)}
-        self.cuts = [_severance(cut, index) for cut in sorted(cuts, key=lambda cut: cut.interval)]
+        self.cuts = [_partition(cut, index) for cut in sorted(cuts, key=lambda cut: cut.interval)]
         self._online = _match(availability, names) if availability else {}
 
     def files(self) -> list[Path]:
@@ -128,15 +128,15 @@ class Faults:
             yield start, end
 
 
-def _severance(cut: Cut, index: Mapping[str, int]) -> Severance:
+def _partition(cut: Cut, index: Mapping[str, int]) -> Partition:
     groups = cut.groups or [[name] for name in cut.between or ()]
     sides = {index[name]: side for side, group in enumerate(groups) for name in group}
     labels = [", ".join(group) if len(group) <= 4 else f"{len(group)} nodes" for group in groups]
     if cut.between:
-        return Severance(*cut.interval, f"link {' – '.join(labels)}", sides, None)
+        return Partition(*cut.interval, f"link {' – '.join(labels)}", sides, None)
     others = [name for name, node in index.items() if node not in sides]
     rest = ["the rest"] if len(others) > 4 else [", ".join(others)] if others else []
-    return Severance(*cut.interval, f"partition {' | '.join(labels + rest)}", sides, len(groups))
+    return Partition(*cut.interval, f"partition {' | '.join(labels + rest)}", sides, len(groups))
 
 
 def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[Interval]]:

@@ -1,1 +1,1 @@
-"""The protocols, one to a file, and what they stand on: `Node`, `Ring`, `Graph` and `Star`."""
+"""The algorithms, one to a file. Each declares its messages, and what `inspect` shows of it."""

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import ValidationInfo
 
+from firma_net.actors.node import Node
 from firma_net.errors import InputError
 from firma_net.protocols.fedavg import FedAvgOptions, FedRepOptions, FineTunedOptions, fedavg
 from firma_net.protocols.fibfl import FibflOptions, FibflPlusOptions, FibflPlusPlusOptions, fibfl
 from firma_net.protocols.lean import LeanOptions
 from firma_net.protocols.local import LocalOptions, local
-from firma_net.protocols.node import Node
 from firma_net.protocols.options import Options
 from firma_net.protocols.rdfl import RdflOptions, rdfl
 from firma_net.results.records import Topology

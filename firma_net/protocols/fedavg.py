@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
+from firma_net.actors.node import Node
+from firma_net.actors.star import Star, share_of
 from firma_net.learning.trainer import Phase
-from firma_net.protocols.node import Node
 from firma_net.protocols.options import HeadEpochs, JointOptions, LearningRate, Options, TwoPhaseOptions
-from firma_net.protocols.star import Star, share_of
 from firma_net.units import Fraction
 from firma_net.wire.message import UPDATE
 

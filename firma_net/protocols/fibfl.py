@@ -9,18 +9,18 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
+from firma_net.actors.allreduce import all_reduce
+from firma_net.actors.node import Node
+from firma_net.actors.ring import Ring
 from firma_net.learning.trainer import Training
-from firma_net.protocols.allreduce import all_reduce
 from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Shares, blend, gated
-from firma_net.protocols.node import Node
 from firma_net.protocols.options import Retention, TwoPhaseOptions
 from firma_net.protocols.ordering import arrange
-from firma_net.protocols.ring import Ring
 from firma_net.results.records import WARM_UP
 from firma_net.settings import Caseless, Count, word_for_none
 from firma_net.units import FRACTION, Fraction
 
-SEATINGS = 3  # each more mixes faster, and costs two more connections with their codec state
+PERMUTATIONS = 3  # each more mixes faster, and costs two more connections with their codec state
 _NAMED_SHARES = {"fibonacci": FIBONACCI, "uniform": UNIFORM}
 
 
@@ -84,8 +84,8 @@ class FibflOptions(TwoPhaseOptions):
     warm_up: WarmUp = 0
 
     @property
-    def seatings(self) -> int:
-        return SEATINGS if self.order == "rotating" else 1
+    def permutations(self) -> int:
+        return PERMUTATIONS if self.order == "rotating" else 1
 
     def pass_count(self, clients: int) -> int:
         return self.passes or math.ceil(clients / 2)
@@ -123,7 +123,7 @@ class FibflPlusPlusOptions(FibflPlusOptions):
 
 
 async def fibfl(node: Node, options: FibflOptions) -> None:
-    ring = Ring(node, options.seatings)
+    ring = Ring(node, options.permutations)
     if options.order == "2-opt":
         await arrange(ring)
     passes, warm_up = options.pass_count(node.clients), options.warm_up_rounds(node.total_rounds)

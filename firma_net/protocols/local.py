@@ -1,6 +1,6 @@
 """No exchange at all: what every protocol has to beat."""
 
-from firma_net.protocols.node import Node
+from firma_net.actors.node import Node
 from firma_net.protocols.options import JointOptions, Optimizer
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from firma_net.protocols.ring import Ring
+from firma_net.actors.ring import Ring
 from firma_net.wire.message import Fields, Message
 
 HISTOGRAMS = "histograms"

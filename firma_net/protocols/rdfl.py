@@ -1,9 +1,9 @@
 """RDFL as the FIRMA paper simplifies it: the whole model, blended evenly with both neighbours'."""
 
+from firma_net.actors.node import Node
+from firma_net.actors.ring import Ring
 from firma_net.protocols.mixing import UNIFORM, blend
-from firma_net.protocols.node import Node
 from firma_net.protocols.options import JointOptions, Retention
-from firma_net.protocols.ring import Ring
 
 
 class RdflOptions(JointOptions):

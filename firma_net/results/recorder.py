@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from firma_net.results.logs import Logs, cell
-from firma_net.results.records import Divergence, Heading, NodeRecord, Outage, Round, Run
-from firma_net.results.scoreboard import Scoreboard
-from firma_net.results.timesheet import State, Timesheet
+from firma_net.results.node_stats import NodeStats, State
+from firma_net.results.records import Divergence, NodeRecord, Outage, Round, Run, RunInfo
+from firma_net.results.round_tracker import RoundTracker
 
 
 class Stamped(Protocol):
@@ -29,17 +29,17 @@ class Recorder:
     """Nodes are indices into `names`: the clients, and then the server if there is one."""
 
     def __init__(
-        self, heading: Heading, names: Sequence[str], samples: Sequence[ShardFacts], logs: Logs | None
+        self, heading: RunInfo, names: Sequence[str], samples: Sequence[ShardFacts], logs: Logs | None
     ) -> None:
-        self.heading, self.names = heading, names
+        self.info, self.names = heading, names
         self.order: Sequence[int] = range(len(samples))  # the clients around the ring
         self.now = 0.0  # the time of the latest event
-        self.board = Scoreboard(len(samples), heading.planned_rounds)
+        self.tracker = RoundTracker(len(samples), heading.planned_rounds)
         self.outages: list[Outage] = []
         self.divergences: list[Divergence] = []
         self.pooled_accuracies: dict[int, float] = {}
         self._samples = samples
-        self._sheets = [Timesheet() for _ in names]
+        self._sheets = [NodeStats() for _ in names]
         self._traffic: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
         self._open_outages: dict[object, int] = {}
         self._logs = logs
@@ -101,7 +101,7 @@ class Recorder:
             place = self._open_outages.pop(key)
             self.outages[place] = replace(self.outages[place], end=outage.start)
 
-    def _settle(self, node: int, now: float) -> Timesheet:
+    def _settle(self, node: int, now: float) -> NodeStats:
         self.now = now
         self._sheets[node].settle(now)
         return self._sheets[node]
@@ -120,7 +120,7 @@ class Recorder:
         """The rounds that are over and scored. A message belongs to the round that it is stamped with."""
         rounds = []
         messages, size, wire = self._traffic.get(0, (0, 0, 0))  # the set-up
-        for number, tally in enumerate(list(self.board.scored), start=1):
+        for number, tally in enumerate(list(self.tracker.scored), start=1):
             more = self._traffic.get(number, (0, 0, 0))
             messages, size, wire = messages + more[0], size + more[1], wire + more[2]
             ending = tally.phase, tally.seconds, messages, size, wire, tally.participants
@@ -128,12 +128,12 @@ class Recorder:
         return tuple(rounds)
 
     def finish(self, stopped: str | None = None) -> Run:
-        end = self.now if stopped else self.board.seconds
+        end = self.now if stopped else self.tracker.seconds
         messages, size, wire = self.totals()
         place = {name: node for node, name in enumerate(self.names)}
-        broken = [Divergence(self.names[c], round, "outputs") for c, round in self.board.non_finite.items()]
+        broken = [Divergence(self.names[c], round, "outputs") for c, round in self.tracker.non_finite.items()]
         return Run(
-            **vars(self.heading),
+            **vars(self.info),
             simulated_seconds=end,
             messages=messages,
             message_bytes=size,
@@ -153,7 +153,7 @@ class Recorder:
             *(shard.train_samples, shard.test_samples),
             *(compute, transfer, waiting, offline),
             *(sheet.sent, sheet.received, sheet.trained),
-            accuracy=self.board.accuracies.get(node),
+            accuracy=self.tracker.accuracies.get(node),
             majority_accuracy=shard.majority_accuracy,
             pooled_accuracy=self.pooled_accuracies.get(node),
         )

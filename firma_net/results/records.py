@@ -72,7 +72,7 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class Heading:
+class RunInfo:
     """What is known of a run before it starts."""
 
     label: str
@@ -92,7 +92,7 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Run(Heading):
+class Run(RunInfo):
     simulated_seconds: float
     messages: int
     message_bytes: int

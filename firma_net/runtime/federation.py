@@ -7,31 +7,31 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from firma_net.actors.mailbox import Mailbox, Transport
+from firma_net.actors.node import Host, Node, Terms
 from firma_net.data.load import load_shards
 from firma_net.data.shards import Rows, Shards
 from firma_net.errors import InputError
-from firma_net.learning.blueprint import blueprint
-from firma_net.learning.trainer import Blueprint, Vector, Weights
+from firma_net.learning.profile import profile_model
+from firma_net.learning.trainer import ModelProfile, Vector, Weights
 from firma_net.network.clock import Clock
 from firma_net.network.faults import Faults
 from firma_net.network.model import Network
-from firma_net.protocols.node import Host, Node, Terms
 from firma_net.protocols.options import OptimizerOptions, Options
-from firma_net.protocols.post import Post, Transport
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder, ShardFacts
-from firma_net.results.records import Heading
+from firma_net.results.records import RunInfo
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 from firma_net.units import format_bytes
-from firma_net.wire.channel import Channel
+from firma_net.wire.coder import FrameCoder
 
 
 @dataclass(frozen=True)
 class Federation:
     scenario: Scenario
     shards: Shards
-    blueprint: Blueprint
+    profile: ModelProfile
     faults: Faults
     server_rates: tuple[float | None, float | None]  # None on a real network
     training: bool
@@ -45,7 +45,7 @@ class Federation:
         return self.names if options.topology == "star" else self.shards.names
 
     def shared_size(self, options: Options) -> int:
-        return self.blueprint.extractor_size + options.shares_head * self.blueprint.head_size
+        return self.profile.extractor_size + options.shares_head * self.profile.head_size
 
     def cut(self, options: Options, model: Vector) -> Weights:
         size = self.shared_size(options)
@@ -54,12 +54,12 @@ class Federation:
     def recorder(self, options: Options, logs: Logs | None) -> Recorder:
         scenario, train, test = self.scenario, self.shards.train, self.shards.test
         plan = scenario.seed, scenario.rounds, scenario.target_accuracy
-        heading = Heading(
+        heading = RunInfo(
             *(options.label, options.name, options.topology, *plan, *self.server_rates),
             trained=self.training,
             codec=options.codec.name if options.topology != "none" else None,
             learning_rate=options.learning_rate if isinstance(options, OptimizerOptions) else None,
-            private_head=self.blueprint.head_layers if options.uses_head else (),
+            private_head=self.profile.head_layers if options.uses_head else (),
             pooled_majority_accuracy=self._majority_accuracy(slice(None), slice(None)),
         )
         samples = [
@@ -77,9 +77,9 @@ class Federation:
     def node(self, index: int, options: Options, first: Weights, host: Host, transport: Transport) -> Node:
         scenario, codec = self.scenario, options.codec.build()
         coding = codec.operations if codec else 0.0
-        buffers = [span for span in self.blueprint.buffers if span.stop <= self.shared_size(options)]
+        buffers = [span for span in self.profile.buffers if span.stop <= self.shared_size(options)]
         terms = Terms(scenario.clients, scenario.rounds, scenario.seed, options.deadline, coding, buffers)
-        post = Post(transport, lambda: Channel(codec, first.shared, buffers))
+        post = Mailbox(transport, lambda: FrameCoder(codec, first.shared, buffers))
         return Node(index, terms, self._class_counts(index), first, host, post)
 
     def _class_counts(self, index: int) -> NDArray[np.int64]:
@@ -110,7 +110,7 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
         scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability, names, scenario.seed
     )
     server_rates = Network(Clock(), scenario.network, names, scenario.seed).describe(scenario.clients)
-    sizes = blueprint(scenario.model, shards)
+    sizes = profile_model(scenario.model, shards)
     for options in scenario.protocols if not sizes.extractor_size else ():
         if not options.shares_head and options.topology != "none":
             raise InputError(
@@ -127,7 +127,7 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     return Federation(scenario, shards, sizes, faults, server_rates, training)
 
 
-def _check_memory(clients: int, sizes: Blueprint) -> None:
+def _check_memory(clients: int, sizes: ModelProfile) -> None:
     parameters = sizes.extractor_size + sizes.head_size
     least = 2 * 4 * parameters * clients  # each client's float32 weights, and one frame or optimiser moment
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

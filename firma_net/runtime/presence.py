@@ -7,7 +7,7 @@ peer, and while it stands still because it has found every peer gone.
 import math
 from collections.abc import Collection, Iterable
 
-from firma_net.network.faults import Severance
+from firma_net.network.faults import Partition
 from firma_net.results.recorder import Recorder
 
 NO_PATH = "the nodes that had not finished were offline or cut off for good"
@@ -15,10 +15,10 @@ NO_PATH = "the nodes that had not finished were offline or cut off for good"
 
 class Presence:
     def __init__(self, recorder: Recorder, clients: int, failure_timeout: float) -> None:
-        self._board, self._topology = recorder.board, recorder.heading.topology
+        self._tracker, self._topology = recorder.tracker, recorder.info.topology
         self._clients, self._timeout = clients, failure_timeout
         self._outages: dict[int, float] = {}  # the length of each long one
-        self._cuts: list[Severance] = []
+        self._cuts: list[Partition] = []
         self.isolated: set[int] = set()
 
     def set_offline(self, node: int, seconds: float) -> None:
@@ -29,7 +29,7 @@ class Presence:
             return
         self._update(range(self._clients) if self._cuts else [node])
 
-    def set_cut(self, cut: Severance, active: bool) -> None:
+    def set_cut(self, cut: Partition, active: bool) -> None:
         if cut.end - cut.start >= self._timeout:
             self._cuts = [*self._cuts, cut] if active else [other for other in self._cuts if other is not cut]
             self._update(range(self._clients))
@@ -50,7 +50,7 @@ class Presence:
         cuts = [cut for cut in self._cuts if cut.end == math.inf]
         return all(client in dead or self._has_no_peer(client, dead, cuts) for client in range(self._clients))
 
-    def _has_no_peer(self, client: int, offline: Collection[int], cuts: list[Severance]) -> bool:
+    def _has_no_peer(self, client: int, offline: Collection[int], cuts: list[Partition]) -> bool:
         if self._topology == "none" or (self._clients == 1 and self._topology != "star"):
             return False  # it needs none
         peers = [self._clients] if self._topology == "star" else range(self._clients)
@@ -69,4 +69,4 @@ class Presence:
         }
         # Those who are back come first, since the last one to leave may end a round.
         for client in sorted(absent, key=absent.__getitem__):
-            self._board.set_absent(client, absent[client])
+            self._tracker.set_absent(client, absent[client])

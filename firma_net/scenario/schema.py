@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
-from firma_net.data.settings import Partition
+from firma_net.data.settings import PartitionSettings
 from firma_net.network.faults import Availability
 from firma_net.network.settings import Figures
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.scenario.model import Scenario
 from firma_net.wire.codecs import CodecSettings
 
-_ALSO_A_WORD = (Figures, CodecSettings, Partition, Availability)
+_ALSO_A_WORD = (Figures, CodecSettings, PartitionSettings, Availability)
 
 
 class _AsTyped(GenerateJsonSchema):

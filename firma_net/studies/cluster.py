@@ -10,7 +10,7 @@ from firma_net.errors import InputError, RunError
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.scenario.draft import Draft
-from firma_net.studies.bench import Bench, Outcome
+from firma_net.studies.executor import LocalExecutor, Outcome
 from firma_net.studies.grid import Grid
 from firma_net.studies.tasks import Hashes, Task
 
@@ -73,7 +73,7 @@ class Cluster:
         self._client.close()
 
 
-_bench: dict[str, Bench] = {}  # a Dask worker's, for the sweep that it last served
+_executors: dict[str, LocalExecutor] = {}  # a Dask worker's, for the sweep that it last served
 _one_at_a_time = threading.Lock()  # torch's random state is the process's
 
 
@@ -93,11 +93,11 @@ class _Order:
 
     def __call__(self) -> Outcome:
         with _one_at_a_time:
-            if self._sweep not in _bench:
-                while _bench:
-                    _bench.popitem()[1].close()
-                _bench[self._sweep] = Bench(0, self._device, Hashes())
+            if self._sweep not in _executors:
+                while _executors:
+                    _executors.popitem()[1].close()
+                _executors[self._sweep] = LocalExecutor(0, self._device, Hashes())
             scenario = Draft(self._scenario).check()
             options = scenario.protocols[self._task["options"]]
             task = replace(Task(**self._task), scenario=scenario, options=options)
-            return _bench[self._sweep].perform(task, self._trained)
+            return _executors[self._sweep].perform(task, self._trained)

@@ -11,7 +11,7 @@ from firma_net.results.folder import Results
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, check_trainable, prepare
-from firma_net.runtime.simulation import INTERRUPTED, run_protocol
+from firma_net.runtime.sim.simulation import INTERRUPTED, run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.studies.background import run_interruptibly
 from firma_net.studies.findings import Failure, StudyResults

@@ -23,7 +23,7 @@ from firma_net.protocols.rdfl import RdflOptions
 from firma_net.results.logs import Logs
 from firma_net.results.records import WARM_UP
 from firma_net.runtime.federation import Federation, prepare
-from firma_net.runtime.simulation import run_protocol
+from firma_net.runtime.sim.simulation import run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 
@@ -107,7 +107,7 @@ class Inspection:
 
 def inspect_scenario(scenario: Scenario) -> Inspection:
     federation = prepare(scenario, training=False)
-    shards, sizes = federation.shards, federation.blueprint
+    shards, sizes = federation.shards, federation.profile
     if scenario.clients > MOST_CLIENTS or scenario.clients * len(shards.classes) > MOST_COUNTS:
         raise InputError(
             f"{scenario.clients:,} clients with {len(shards.classes):,} classes are too many to inspect; "
@@ -148,7 +148,7 @@ def _traffic(federation: Federation, options: Options) -> tuple[list[Traffic], i
         warm_up, rounds = min(options.warm_up_rounds(rounds), 1), rounds - options.warm_up_rounds(rounds)
         options = options.model_copy(update={"warm_up": warm_up})
     # An ordinary round has no new connection, whose first message also carries what is said only once.
-    rounds = min(warm_up + rounds, 1 + (options.seatings if isinstance(options, FibflOptions) else 1))
+    rounds = min(warm_up + rounds, 1 + (options.permutations if isinstance(options, FibflOptions) else 1))
     if options.planned_messages(clients, rounds) <= MOST_MESSAGES or options.name not in BUILT_IN:
         return _measure(federation, options, clients, rounds), None
     measured = _measure(federation, options, FEWER_CLIENTS, rounds)

@@ -20,9 +20,9 @@ from firma_net.runtime.tcp.checkpoint import Checkpoint
 from firma_net.runtime.tcp.diary import known, read_diaries
 from firma_net.runtime.tcp.keys import Credentials, open_private
 from firma_net.runtime.tcp.loopback import Loopback, check_room
+from firma_net.runtime.tcp.manager import ConnectionManager, Say
 from firma_net.runtime.tcp.peers import Peers, check_reachable, find_node
-from firma_net.runtime.tcp.solo import Solo
-from firma_net.runtime.tcp.switchboard import Say, Switchboard
+from firma_net.runtime.tcp.site_runner import SiteRunner
 from firma_net.scenario.model import Scenario
 from firma_net.studies.background import run_interruptibly
 from firma_net.studies.comparison import compare
@@ -87,8 +87,8 @@ def run_site(
             label = scenario.protocols[saved.run].label
             say(f"resuming {label} after round {saved.round}; to start afresh, remove {state}")
         addresses = {peer: place.address for peer, place in places.items()}
-        switchboard = Switchboard(node, names, addresses, credentials, terms, say)
-        solo = Solo(federation, switchboard, checkpoint, peers.wait)
+        manager = ConnectionManager(node, names, addresses, credentials, terms, say)
+        solo = SiteRunner(federation, manager, checkpoint, peers.wait)
         interrupted = _until_ctrl_c(solo.run(listener, pool, watcher or Watcher()))
         checkpoint.close()
         with contextlib.closing(Checkpoint(state, own_terms)) as stored:

@@ -21,7 +21,7 @@ class Activity(Watcher):
 
     @property
     def rounds_over(self) -> int:
-        return self.recorder.board.rounds_over if self.recorder else 0
+        return self.recorder.tracker.rounds_over if self.recorder else 0
 
 
 def cost(task: Task, trains: bool) -> float:

@@ -8,11 +8,11 @@ from firma_net.errors import InputError
 from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario
-from firma_net.studies.bench import Bench, rewired
-from firma_net.studies.campaign import Campaign, Performer
+from firma_net.studies.executor import LocalExecutor, rewired
 from firma_net.studies.findings import StudyResults
 from firma_net.studies.grid import Grid, Varied, check_each, plan
 from firma_net.studies.progress import Progress
+from firma_net.studies.scheduler import Executor, Scheduler
 from firma_net.studies.store import SweepFolder
 from firma_net.studies.tasks import Hashes, digest, list_tasks, setting_of
 
@@ -63,30 +63,30 @@ def run_sweep(
     trains_on = device.strip().lower() if training else None
     folder = SweepFolder(out) if out else None
     with contextlib.ExitStack() as stack:
-        performer: Performer
+        executor: Executor
         if cluster:
             from firma_net.studies.cluster import Cluster
 
-            performer = Cluster(cluster, trains_on, grid)
+            executor = Cluster(cluster, trains_on, grid)
         else:
-            performer = Bench(workers, trains_on, hashes)
-        stack.callback(performer.close)
-        if training and isinstance(performer, Bench):
-            performer.start_workers()  # they load torch while the data are read
+            executor = LocalExecutor(workers, trains_on, hashes)
+        stack.callback(executor.close)
+        if training and isinstance(executor, LocalExecutor):
+            executor.start_workers()  # they load torch while the data are read
         _check_files(grid, training, here=not cluster)
         tasks = list(list_tasks(grid.points, grid.seeds, hashes, trains_on))
         if folder:
             identity = digest([(t.key, t.options.label, t.scenario.target_accuracy, t.varied) for t in tasks])
             stack.enter_context(folder)
             progress.moved_aside = folder.begin(identity, grid.dump(), tasks[0].scenario.data)
-        campaign = Campaign(tasks, folder, progress, training)
+        scheduler = Scheduler(tasks, folder, progress, training)
         progress.began()
         try:
-            campaign.run(performer)
+            scheduler.run(executor)
         except KeyboardInterrupt:
             pass
         finally:
-            results = campaign.results()
+            results = scheduler.results()
             if folder:
                 folder.publish(results)
     return results

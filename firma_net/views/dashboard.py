@@ -59,7 +59,7 @@ class Dashboard:
                 canvas.paste(0, top + row, _drawn(width, 1, draw))
 
     def _draw_title(self, canvas: Canvas, recorder: Recorder) -> None:
-        progress, heading = self._progress, recorder.heading
+        progress, heading = self._progress, recorder.info
         facts = [server_bandwidth(heading.server_uplink, heading.server_downlink)]
         extras = [counted(progress.scenario.clients, "client"), f"seed {heading.seed}"]
         for extra in extras:
@@ -117,7 +117,7 @@ class Dashboard:
         elif not recorder:
             return {"time left": "queued"}
         else:
-            scores = recorder.board.scored[done - 1].figures if done else ()
+            scores = recorder.tracker.scored[done - 1].figures if done else ()
             accuracy = scores[0] if scores else None
             seconds, size = recorder.now, recorder.totals()[2]
             left = _countdown(track.seconds_left(done, planned), time.monotonic() - track.began)
@@ -175,7 +175,7 @@ def _split(width: int, height: int, charts: int) -> Sequence[tuple[int, int, int
 
 def _side_panel(width: int, height: int, track: Track, recorder: Recorder, nodes: Nodes) -> Canvas:
     panel, air = Canvas(width, height), int(height >= 24)
-    shape = SHAPES[recorder.heading.topology]
+    shape = SHAPES[recorder.info.topology]
     panel.rule(0, shorten(track.label, width - len(shape) - 3), f"bold {track.colour}", note=shape)
     drawing = min(height - 7 - 3 * air, width // 2 + 3)
     panel.paste(0, 1 + air, _drawn(width, drawing, nodes.draw))
@@ -215,11 +215,11 @@ def _fate(outage: Outage) -> str:
 def _rounds_done(track: Track) -> int:
     if track.run:
         return len(track.run.history)
-    return len(track.recorder.board.scored) if track.recorder else 0
+    return len(track.recorder.tracker.scored) if track.recorder else 0
 
 
 def _clock(recorder: Recorder) -> str:
-    return "real" if recorder.heading.server_uplink is None else "simulated"
+    return "real" if recorder.info.server_uplink is None else "simulated"
 
 
 def _countdown(seconds: float | None, elapsed: float) -> str:

@@ -95,7 +95,7 @@ def _await(track: Track, rounds: int, over: threading.Event) -> bool:
     """Whether the protocol gets through so many rounds."""
     while True:
         last_look = track.run is not None or over.is_set()
-        if track.recorder and len(track.recorder.board.scored) >= rounds:
+        if track.recorder and len(track.recorder.tracker.scored) >= rounds:
             return True
         if last_look:
             return False

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
+from firma_net.results.node_stats import State
 from firma_net.results.recorder import Recorder
-from firma_net.results.timesheet import State
 from firma_net.views.canvas import Canvas, Point
 from firma_net.views.terminal import shorten
 from firma_net.views.text import plain
@@ -27,7 +27,7 @@ class Nodes:
 
     def __init__(self, recorder: Recorder, *, ascii_only: bool) -> None:
         states, self._order = recorder.states(), recorder.order
-        self._topology, self._names = recorder.heading.topology, recorder.names
+        self._topology, self._names = recorder.info.topology, recorder.names
         self._clients = [states[client] for client in self._order]
         self._server = states[-1] if self._topology == "star" else None
         self._pen = ":" if ascii_only else ""

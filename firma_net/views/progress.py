@@ -38,7 +38,7 @@ class Track:
         if run := self.run:
             if len(run.history) > known:
                 self._curve = _thinned(run.history)
-        elif self.recorder and len(self.recorder.board.scored) > known * (
+        elif self.recorder and len(self.recorder.tracker.scored) > known * (
             1 if known < EXACT_ROUNDS else 1.02
         ):
             self._curve = _thinned(self.recorder.history())
@@ -74,7 +74,7 @@ class Progress(Watcher):
         self.current: Track | None = None
 
     def run_began(self, recorder: Recorder) -> None:
-        track = self._by_label[recorder.heading.label]
+        track = self._by_label[recorder.info.label]
         track.began, track.recorder = time.monotonic(), recorder
         self.current = track
 

@@ -20,8 +20,8 @@ import msgpack
 import numpy as np
 
 from firma_net.errors import RunError
-from firma_net.wire.blank import Blank
 from firma_net.wire.message import Fields, Message
+from firma_net.wire.shape_only import ShapeOnlyArray
 
 MAX_FRAME_BYTES = 2**32 - 1
 _OPENING = b"\xdc\x00\x02\xc6"  # an array of two, and then a bin32
@@ -44,7 +44,7 @@ def _lay_out(message: Message) -> tuple[bytes, list[Any], int]:
     described: dict[str, object] = {}
     arrays, length = [], 0
     for name, value in message.fields.items():
-        if isinstance(value, np.ndarray | Blank) and value.shape and value.dtype in _DTYPE_NAMES:
+        if isinstance(value, np.ndarray | ShapeOnlyArray) and value.shape and value.dtype in _DTYPE_NAMES:
             described[name] = _DTYPE_NAMES[value.dtype], value.shape
             arrays.append(value)
             length += _padded(value.size * value.dtype.itemsize)
@@ -52,7 +52,7 @@ def _lay_out(message: Message) -> tuple[bytes, list[Any], int]:
             described[name] = value
         elif isinstance(value, float | int | np.number | np.bool_):
             described[name] = float(value)
-        elif isinstance(value, Blank):
+        elif isinstance(value, ShapeOnlyArray):
             described[name] = 0.0
         else:
             raise TypeError(

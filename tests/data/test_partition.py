@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 
 from firma_net.data.load import load_shards
 from firma_net.data.partition import assign_owners
-from firma_net.data.settings import DataSettings, Partition
+from firma_net.data.settings import DataSettings, PartitionSettings
 from firma_net.errors import InputError
 
 PARTITIONS = st.one_of(
-    st.just(Partition()),
+    st.just(PartitionSettings()),
     st.sampled_from([1e-320, 1e-6, 0.01, 0.5, 1e9]).map(
-        lambda alpha: Partition(kind="dirichlet", alpha=alpha)
+        lambda alpha: PartitionSettings(kind="dirichlet", alpha=alpha)
     ),
-    st.integers(1, 3).map(lambda k: Partition(kind="label-skew", primary_classes=k)),
+    st.integers(1, 3).map(lambda k: PartitionSettings(kind="label-skew", primary_classes=k)),
 )
 
 
@@ -49,14 +49,14 @@ def test_dirichlet_at_a_tiny_alpha_is_disjoint_complete_and_tested_on_what_it_tr
 
 
 def test_label_skew_follows_the_weights_exactly():
-    train, test = counts(Partition(kind="label-skew"), clients=10, per_class=580)
+    train, test = counts(PartitionSettings(kind="label-skew"), clients=10, per_class=580)
     assert train[0].tolist() == [275, 100, 100, *[15] * 7]
     assert train[9].tolist() == [100, 100, *[15] * 7, 275]
     assert (train == 5 * test).all()
 
 
 def test_label_skew_wraps_round_the_classes():
-    train, _ = counts(Partition(kind="label-skew", primary_classes=2), clients=5, per_class=10_000)
+    train, _ = counts(PartitionSettings(kind="label-skew", primary_classes=2), clients=5, per_class=10_000)
     even, odd = 0.55 + 2 * 0.2 + 2 * 0.03, 0.55 + 0.2 + 3 * 0.03  # all clients' weights for a class
     weights = np.array([0.2, 0.2, 0.2, 0.03, 0.03, 0.03, 0.03, 0.03, 0.55, 0.55])
     assert train[4] == pytest.approx(10_000 * weights / np.tile([even, odd], 5), abs=1)
@@ -64,26 +64,30 @@ def test_label_skew_wraps_round_the_classes():
 
 @pytest.mark.parametrize("alpha", [0.1, 0.8])
 def test_dirichlet_shares_have_the_right_spread_and_one_draw_serves_both_sets(alpha):
-    train, test = counts(Partition(kind="dirichlet", alpha=alpha), clients=10, per_class=500, classes=1000)
+    train, test = counts(
+        PartitionSettings(kind="dirichlet", alpha=alpha), clients=10, per_class=500, classes=1000
+    )
     assert (train / 500).var() == pytest.approx(0.1 * 0.9 / (10 * alpha + 1), rel=0.06)
     assert abs(train / 5 - test).max() < 1.3
 
 
 def test_iid_shards_are_equal_and_mixed():
-    train, _ = counts(Partition(), clients=7, per_class=1000)
+    train, _ = counts(PartitionSettings(), clients=7, per_class=1000)
     assert np.ptp(train.sum(axis=1)) == 1
     assert train.min() > 100
 
 
 @pytest.mark.parametrize("kind", [{"kind": "dirichlet", "alpha": 0.001}, {"kind": "label-skew"}])
 def test_a_hundred_thousand_clients_with_one_test_sample_each(kind):
-    train, test = counts(Partition(**kind), clients=100_000, per_class=50_000)
+    train, test = counts(PartitionSettings(**kind), clients=100_000, per_class=50_000)
     assert train.sum(axis=1).min() >= 1
     assert (test.sum(axis=1) == 1).all()
 
 
 def test_shards_depend_on_the_seed_alone():
-    first, again, other = (counts(Partition(kind="dirichlet"), 5, 50, seed=seed)[0] for seed in (1, 1, 2))
+    first, again, other = (
+        counts(PartitionSettings(kind="dirichlet"), 5, 50, seed=seed)[0] for seed in (1, 1, 2)
+    )
     assert (first == again).all()
     assert (first != other).any()
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from firma_net.errors import InputError, RunError
-from firma_net.learning.blueprint import blueprint
+from firma_net.learning.profile import profile_model
 from firma_net.learning.settings import ModelSettings
 from firma_net.learning.trainer import Phase, Training, Weights
 
@@ -35,7 +35,7 @@ def states(start, make_shards, tmp_path):
 @pytest.fixture
 def sizes(make_shards):
     def sizes(factory, shards=None, **model):
-        found = blueprint(ModelSettings(factory=factory, **model), shards or make_shards())
+        found = profile_model(ModelSettings(factory=factory, **model), shards or make_shards())
         return found.extractor_size, found.head_size
 
     return sizes
@@ -125,7 +125,7 @@ def test_a_frozen_backbone_neither_travels_nor_trains(states, sizes, make_shards
 
     assert sizes(make) == (8, 9)
     assert changed(*states(make)) == {"1.weight", "1.bias", "2.weight", "2.bias"}
-    operations = blueprint(ModelSettings(factory=make), make_shards()).step_operations["whole"]
+    operations = profile_model(ModelSettings(factory=make), make_shards()).step_operations["whole"]
     assert operations == 2 * (48 + 12) + 2 * 2 * 6 + 3 * 2 * 6
 
 
@@ -178,7 +178,7 @@ def test_recurrent_layers_and_attention_are_counted_and_trained(states, make_sha
 
     shards = make_shards(shape=(5, 4))
     products = 5 * 4 * 8 * (4 + 8) + 5 * (4 * 8 * 8 + 2 * 5 * 8 + 2 * 8 * 16) + 8 * 3
-    assert blueprint(ModelSettings(factory=Reader), shards).forward_operations == 2 * products
+    assert profile_model(ModelSettings(factory=Reader), shards).forward_operations == 2 * products
     before, after = states(Reader, shards=shards)
     assert changed(before, after) == set(before)
 
@@ -217,4 +217,4 @@ def test_the_manuals_model_learns(start, make_shards, tmp_path):
     with start(make_shards(), factory=f"{tmp_path}/net.py:make", private=["norm", "head"]) as trainer:
         first = Weights(trainer.first_weights(), np.float32([]))
         trained = trainer.train(0, first, Training((Phase("whole", 20, "adam", 0.01),)), 0).result()
-        assert trainer.score([0], trained.weights).result()[0] > 0.8
+        assert trainer.evaluate([0], trained.weights).result()[0] > 0.8

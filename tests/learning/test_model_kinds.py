@@ -14,7 +14,7 @@ from torch.nn.utils import parametrizations
 from firma_net.data.load import load_shards
 from firma_net.data.settings import DataSettings
 from firma_net.errors import InputError
-from firma_net.learning.blueprint import blueprint
+from firma_net.learning.profile import profile_model
 from firma_net.learning.settings import ModelSettings
 from firma_net.learning.trainer import Phase, Training, Weights
 
@@ -36,7 +36,7 @@ class Net(nn.Module):
 
 
 def profile(factory, shards):
-    return blueprint(ModelSettings(factory=factory), shards)
+    return profile_model(ModelSettings(factory=factory), shards)
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def fit(start, make_shards):
             first = Weights(trainer.first_weights(), np.float32([]))
             trained = trainer.train(0, first, Training(phases, measure_accuracy=True), 0).result()
             assert not trained.diverged
-            return trained.weights.shared, trainer.score([0], trained.weights).result()[0]
+            return trained.weights.shared, trainer.evaluate([0], trained.weights).result()[0]
 
     return fit
 

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from torch import nn
 
 from firma_net.errors import InputError
-from firma_net.learning.blueprint import blueprint
 from firma_net.learning.factory import make_module
+from firma_net.learning.profile import profile_model
 from firma_net.learning.settings import ModelSettings, TrainingSettings
 from firma_net.scenario.draft import load_scenario
 
@@ -63,7 +63,7 @@ def test_the_schema_describes_every_key():
 
 
 def test_the_papers_model_has_its_size(make_shards):
-    found = blueprint(ModelSettings(), make_shards(shape=(1, 28, 28)))
+    found = profile_model(ModelSettings(), make_shards(shape=(1, 28, 28)))
     assert (found.extractor_size, found.head_size) == (785 * 256 + 257 * 256 + 257 * 128 + 4 * 256, 129 * 3)
 
 
@@ -73,11 +73,11 @@ def test_the_papers_model_has_its_size(make_shards):
 def test_closed_forms_equal_torchs_counter(make_shards, given):
     shards, model = make_shards(shape=(3, 9, 10)), ModelSettings(**given)
     counted = ModelSettings(factory=lambda shape, classes: make_module(model, shape, classes))
-    assert blueprint(model, shards) == replace(blueprint(counted, shards), head_layers=())
+    assert profile_model(model, shards) == replace(profile_model(counted, shards), head_layers=())
 
 
-def test_a_size_alone_is_a_blueprint():
-    found = blueprint(ModelSettings(parameters="7e9"), None)
+def test_a_size_alone_is_a_profile_model():
+    found = profile_model(ModelSettings(parameters="7e9"), None)
     assert (found.extractor_size, found.forward_operations) == (7 * 10**9, 14e9)
     assert found.step_operations == {"head": 14e9, "extractor": 42e9, "whole": 42e9}
 
@@ -87,18 +87,18 @@ def test_a_size_alone_is_a_blueprint():
 )
 def test_a_built_in_model_that_cannot_be_is_refused(make_shards, given, message):
     with pytest.raises(InputError, match=message):
-        blueprint(ModelSettings(**given), make_shards())
+        profile_model(ModelSettings(**given), make_shards())
 
 
 def test_the_main_process_does_without_torch():
-    script = "import sys, firma_net.learning.blueprint, firma_net.learning.workers; print(*sys.modules)"
+    script = "import sys, firma_net.learning.profile, firma_net.learning.workers; print(*sys.modules)"
     assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 1), (20, 30, 3), (32, 32, 4), (64, 64, 13)])
 def test_the_cnn_refuses_images_with_their_channels_last(make_shards, shape):
     with pytest.raises(InputError, match=r"channels last.*transpose\(0, 3, 1, 2\)"):
-        blueprint(ModelSettings(kind="cnn"), make_shards(sizes=[1], shape=shape))
+        profile_model(ModelSettings(kind="cnn"), make_shards(sizes=[1], shape=shape))
 
 
 def test_a_loss_is_refused_with_the_reason_beside_other_mistakes():

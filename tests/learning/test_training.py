@@ -103,9 +103,9 @@ def test_rounds_equal_a_plain_loop(start, make_shards, given, training):
             np.testing.assert_allclose(weights.shared, expected, atol=2e-5)
             assert trained.accuracy == accuracy(module, x, y)
         scores = [accuracy(module, *tensors(shards, shards.test, client)) for client in (2, 0, 1)]
-        assert trainer.score([2, 0, 1], weights).result() == scores
-        assert trainer.score([0, 2], weights, pooled=True).result() == pytest.approx([np.mean(scores)] * 2)
-        assert trainer.score([], weights).result() == []
+        assert trainer.evaluate([2, 0, 1], weights).result() == scores
+        assert trainer.evaluate([0, 2], weights, pooled=True).result() == pytest.approx([np.mean(scores)] * 2)
+        assert trainer.evaluate([], weights).result() == []
 
 
 def test_weights_come_back_cut_as_they_went_and_stay_valid(start, make_shards):
@@ -125,9 +125,9 @@ def test_tuning_fits_a_copy_for_each_client(start, make_shards):
     tuning = Phase("head", 20, "adam", 0.05)
     with start(make_shards(), hidden=[32]) as trainer:
         weights = whole(trainer.first_weights())
-        tuned = trainer.score([0, 1, 2], weights, tuning=tuning).result()
-        assert min(tuned) > 0.7 > max(trainer.score([0, 1, 2], weights).result())
-        assert trainer.score([2, 1, 0], weights, tuning=tuning).result() == tuned[::-1]
+        tuned = trainer.evaluate([0, 1, 2], weights, tuning=tuning).result()
+        assert min(tuned) > 0.7 > max(trainer.evaluate([0, 1, 2], weights).result())
+        assert trainer.evaluate([2, 1, 0], weights, tuning=tuning).result() == tuned[::-1]
         assert trainer.export_state(0) == {}
 
 

@@ -56,7 +56,7 @@ def three_rounds(run, clients):
         for round in range(3):
             jobs = [trainer.train(client, weights[client - 1], TWO_PHASE, round) for client in range(clients)]
             weights = [job.result().weights for job in jobs]
-        scores = trainer.score(range(clients), weights[0], tuning=TWO_PHASE.phases[0]).result()
+        scores = trainer.evaluate(range(clients), weights[0], tuning=TWO_PHASE.phases[0]).result()
     return [each.shared.tobytes() for each in weights], scores
 
 
@@ -94,7 +94,7 @@ def test_leaving_a_run_abandons_its_jobs(start, processes, make_shards):
         jobs = [trainer.train(client, first(trainer), ENDLESS, 0) for client in range(5)]
     for job in jobs:
         assert job.cancelled() or "ended" in str(job.exception())
-    assert isinstance(trainer.score([0], first(trainer)).exception(), RunError)
+    assert isinstance(trainer.evaluate([0], first(trainer)).exception(), RunError)
     assert three_rounds(start(shards, processes), 5) == three_rounds(start(shards), 5)
 
 

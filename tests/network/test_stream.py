@@ -14,7 +14,7 @@ SIZE = 1448 * 1000
 WIRE = 1502 * 1000 + 54 * 500
 
 
-class Bench:
+class LocalExecutor:
     def __init__(self, seed=0, **settings):
         self.clock = Clock()
         self.network = Network(self.clock, NetworkSettings(**settings), ["0", "1", "2", "server"], seed)
@@ -39,13 +39,13 @@ class Bench:
 
 
 def time_of(sizes, **settings):
-    bench = Bench(**settings)
+    bench = LocalExecutor(**settings)
     bench.send_in_turn(sizes)
     return bench.finish()[-1]
 
 
 def test_wire_bytes_count_headers_and_acknowledgements():
-    bench = Bench()
+    bench = LocalExecutor()
     transfer = bench.send(SIZE)
     bench.finish()
     assert (transfer.size, transfer.sent_bytes, transfer.wire_bytes) == (SIZE, SIZE, WIRE)
@@ -53,7 +53,7 @@ def test_wire_bytes_count_headers_and_acknowledgements():
 
 @pytest.mark.parametrize(("size", "count"), [(1448, 4000), (SIZE // 10, 100), (100 * SIZE, 1)])
 def test_lost_segments_are_sent_again(size, count):
-    bench = Bench(loss="20%")
+    bench = LocalExecutor(loss="20%")
     for _ in range(count):
         bench.send(size)
         bench.clock.run()
@@ -63,7 +63,7 @@ def test_lost_segments_are_sent_again(size, count):
 
 
 def test_ready_comes_one_latency_before_arrival():
-    bench, ready = Bench(), []
+    bench, ready = LocalExecutor(), []
     bench.send(SIZE // 10)
     assert not bench.stream.ready
     bench.stream.when_ready(lambda: ready.append((bench.clock.now, bench.stream.ready)))
@@ -85,7 +85,7 @@ def test_late_resends_do_not_hold_up_the_next_transfer():
 
 @pytest.mark.parametrize(("idle", "least", "most"), [(0.15, 0, 0.5), (2, 0.5, 0.9), (5, 0.999, 1.001)])
 def test_the_window_shrinks_back_over_an_idle_spell(idle, least, most):
-    bench = Bench(latency="100 ms", uplink="100 Mbit/s")
+    bench = LocalExecutor(latency="100 ms", uplink="100 Mbit/s")
     bench.send(SIZE)
     [first] = bench.finish()
     bench.clock.run(first + idle)
@@ -95,7 +95,7 @@ def test_the_window_shrinks_back_over_an_idle_spell(idle, least, most):
 
 
 def test_jitter_never_reorders_a_stream():
-    bench = Bench(jitter="50 ms")
+    bench = LocalExecutor(jitter="50 ms")
     bench.send_in_turn(range(1, 300))
     bench.finish()
     assert [transfer.size for transfer in bench.arrivals] == list(range(1, 300))
@@ -105,11 +105,11 @@ def test_jitter_never_reorders_a_stream():
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.9, 0.999])
 def test_a_pause_adds_its_own_length_at_any_stage(share, loss):
     settings = {"latency": "100 ms", "loss": loss}
-    bench, left = Bench(**settings), []
+    bench, left = LocalExecutor(**settings), []
     bench.send(SIZE)
     bench.stream.when_ready(lambda: left.append(bench.clock.now))
     [alone] = bench.finish()
-    bench = Bench(**settings)
+    bench = LocalExecutor(**settings)
     transfer = bench.send(SIZE)
     bench.clock.run(share * alone)
     transfer.pause()
@@ -122,7 +122,7 @@ def test_a_pause_adds_its_own_length_at_any_stage(share, loss):
 
 
 def test_a_paused_transfer_leaves_its_share_and_a_reset_drops_it():
-    bench = Bench(latency=0, uplink="12.016 Mbit/s")  # SIZE a second
+    bench = LocalExecutor(latency=0, uplink="12.016 Mbit/s")  # SIZE a second
     dropped = bench.send(SIZE)
     bench.send(SIZE, bench.network.stream(0, 2))
     bench.stream.when_ready(pytest.fail)
@@ -139,7 +139,7 @@ def test_a_paused_transfer_leaves_its_share_and_a_reset_drops_it():
 def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path):
     rng = random.Random(seed)
     (tmp_path / "trace").write_text("0 5\n0.1 0\n0.3 40\n")
-    bench = Bench(
+    bench = LocalExecutor(
         seed,
         uplink={"choice": ["2 Mbit/s", "20 Mbit/s"]},
         latency=rng.choice(["0 ms", "30 ms"]),

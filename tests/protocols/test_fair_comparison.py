@@ -99,7 +99,7 @@ def test_a_client_whose_training_diverged_took_no_part(protocol):
 
 def test_outputs_that_are_not_finite_are_a_divergence_and_no_accuracy():
     toy = Toy("fibfl")
-    toy.trainer.score = lambda clients, weights, **_: done([math.nan if c == 3 else 0.5 for c in clients])
+    toy.trainer.evaluate = lambda clients, weights, **_: done([math.nan if c == 3 else 0.5 for c in clients])
     summary = toy.run().record.summary()
     assert (summary["accuracy"], summary["pooled_accuracy"]) == (None, None)
     assert summary["divergences"] == [{"client": "3", "round": 1, "kind": "outputs"}]

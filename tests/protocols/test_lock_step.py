@@ -8,7 +8,7 @@ import pytest
 from harness import EXTRACTOR, Toy, toy_step
 from matrix_version import lock_step, mixing_matrix
 
-from firma_net.protocols.ring import seating
+from firma_net.actors.ring import permutation
 
 PROTOCOLS = ["local", "fedavg", "fedavg-ft", "fedrep", "rdfl", "fibfl", "fibfl+", "fibfl++"]
 RINGS = ["rdfl", "fibfl", "fibfl+", "fibfl++"]
@@ -99,7 +99,7 @@ def test_a_rotating_ring_is_lock_step_on_each_rounds_order(dead):
     toy = Toy(protocol, clients=9, rounds=8, network=ROUGH, dropouts=dropouts).run()
     alive = [client for client in range(9) if client not in dead]
     models = np.tile(toy.trainer.first_weights(), (len(alive), 1))
-    orders = [[alive.index(c) for c in seating(0, 9, number)[0] if c in alive] for number in range(3)]
+    orders = [[alive.index(c) for c in permutation(0, 9, number)[0] if c in alive] for number in range(3)]
     for round in range(1, 9):
         models = np.array(
             [toy_step(client, round, model) for client, model in zip(alive, models, strict=True)]

@@ -8,10 +8,10 @@ from torch import nn
 
 from firma_net.errors import RunError
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.simulation import run_protocol
+from firma_net.runtime.sim.simulation import run_protocol
 from firma_net.scenario.draft import load_scenario
-from firma_net.wire.channel import Channel
 from firma_net.wire.codecs import CodecSettings
+from firma_net.wire.coder import FrameCoder
 from firma_net.wire.message import Message
 
 STAR = """
@@ -80,7 +80,7 @@ def test_batch_norm_statistics_stay_valid(simulate, protocol):
 def test_buffers_pass_a_codec_exactly(codec, name, start, size):
     rng, buffers = np.random.default_rng(0), [range(280, 300), range(590, 600)]
     first = rng.random(600, np.float32)
-    sender, receiver = (Channel(CodecSettings(kind=codec).build(), first, buffers) for _ in range(2))
+    sender, receiver = (FrameCoder(CodecSettings(kind=codec).build(), first, buffers) for _ in range(2))
     exact = np.isin(np.arange(size) + (start or 0), np.concatenate(buffers))
     for round in (1, 2):
         fields = {name: rng.random(size, np.float32)} | ({"offset": start} if start else {})

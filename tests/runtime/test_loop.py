@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from firma_net.network.clock import Clock
-from firma_net.runtime.loop import SimulatedLoop
+from firma_net.runtime.sim.loop import SimulatedLoop
 
 
 def run(coroutine):

@@ -15,7 +15,7 @@ import firma_net
 from firma_net.learning.trainer import Training
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.simulation import run_protocol
+from firma_net.runtime.sim.simulation import run_protocol
 from firma_net.scenario.draft import load_scenario
 from firma_net.wire.frame import unpack
 
@@ -47,9 +47,9 @@ class Spy:
         self.heads.append(future.result().weights.private)
         return future
 
-    def score(self, clients, weights, **how):
+    def evaluate(self, clients, weights, **how):
         self.scored |= dict.fromkeys(clients, weights)
-        return self.trainer.score(clients, weights, **how)
+        return self.trainer.evaluate(clients, weights, **how)
 
 
 def run_one(workers, protocol, **changes):
@@ -93,7 +93,7 @@ def test_no_frame_holds_a_head_and_no_ring_has_a_server(workers, name, faults):
         floats = [
             field for field in unpack(frame).fields.values() if getattr(field, "dtype", 0) == np.float32
         ]
-        assert sum(field.size for field in floats) <= toy.federation.blueprint.extractor_size
+        assert sum(field.size for field in floats) <= toy.federation.profile.extractor_size
     assert name != "fibfl++" or {"histograms", "chunk", "weights"} <= {m.kind for *_, m in toy.frames}
 
 
@@ -159,7 +159,9 @@ def test_ring_protocols_reach_the_accuracy_of_the_papers_code_on_its_shards(work
         ({"name": "rdfl", "epochs": 5}, 0.964),
         ({"name": "fibfl++", **two_phase}, 0.965),
     ):
-        run = run_one(workers, protocol, data=data, clients=5, rounds=10, model={}, training={"learning_rate": 0.01})
+        run = run_one(
+            workers, protocol, data=data, clients=5, rounds=10, model={}, training={"learning_rate": 0.01}
+        )
         assert run.history[-1].accuracy > theirs - 0.03  # one seed; benchmarks/ takes the mean of five
 
 

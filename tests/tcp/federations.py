@@ -7,13 +7,13 @@ import time
 from functools import partial
 from pathlib import Path
 
+from firma_net.runtime.evaluator import Evaluator
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.judge import Judge
 from firma_net.runtime.tcp.keys import Credentials, make_keys
 from firma_net.runtime.tcp.ledger import JudgingLedger
-from firma_net.runtime.tcp.part import NodePart
+from firma_net.runtime.tcp.manager import ConnectionManager, cancel_all
+from firma_net.runtime.tcp.node import NodePart
 from firma_net.runtime.tcp.peers import LOOPBACK, Address
-from firma_net.runtime.tcp.switchboard import Switchboard, cancel_all
 from firma_net.scenario.draft import load_scenario
 
 SMALL = {
@@ -64,9 +64,9 @@ class Sockets:
         for node in absent:
             self.listeners[node].close()
 
-    def switchboard(self, node):
+    def manager(self, node):
         credentials = Credentials.load(self.keys, self.names[node])
-        return Switchboard(node, self.names, self.addresses, credentials, TERMS, self.notices.append)
+        return ConnectionManager(node, self.names, self.addresses, credentials, TERMS, self.notices.append)
 
     async def play(self):
         federation, options, scenario = self.federation, self.options, self.federation.scenario
@@ -77,10 +77,10 @@ class Sockets:
                 federation.cut(options, trainer.first_weights()),
                 federation.recorder(options, None),
             )
-            judge = Judge(trainer, first, scenario.clients, options.tuning)
+            evaluator = Evaluator(trainer, first, scenario.clients, options.tuning)
             ledger, boards = (
-                JudgingLedger(recorder, judge, federation),
-                {n: self.switchboard(n) for n in self.present},
+                JudgingLedger(recorder, evaluator, federation),
+                {n: self.manager(n) for n in self.present},
             )
 
             def report(node, *event):
@@ -98,6 +98,6 @@ class Sockets:
                 await cancel_all(serving)
                 for listener in self.listeners:
                     listener.close()
-            recorder.board.collect(wait=True)
-            recorder.pooled_accuracies = judge.pooled_accuracies(recorder.board.accuracies)
-        return recorder.finish(None if recorder.board.complete else "partial")
+            recorder.tracker.collect(wait=True)
+            recorder.pooled_accuracies = evaluator.pooled_accuracies(recorder.tracker.accuracies)
+        return recorder.finish(None if recorder.tracker.complete else "partial")

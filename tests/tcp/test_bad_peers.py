@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from tcp.federations import TERMS, Sockets, paced, small
 
+from firma_net.actors.validator import MessageValidator
 from firma_net.errors import InputError
 from firma_net.runtime.federation import prepare
+from firma_net.runtime.tcp.connection import Connection, Tag
 from firma_net.runtime.tcp.keys import Credentials, make_keys
-from firma_net.runtime.tcp.line import Line, Tag
-from firma_net.runtime.tcp.screen import Screen
-from firma_net.runtime.tcp.switchboard import MOST_STRANGERS, WIRE_VERSION, Hello, cancel_all
+from firma_net.runtime.tcp.manager import MOST_STRANGERS, WIRE_VERSION, Hello, cancel_all
 from firma_net.wire.frame import FrameError, pack, unpack
 from firma_net.wire.message import Message
 
@@ -24,12 +24,12 @@ THETA = np.zeros(SIZE, np.float32)
 AGREED = {"wire version": str(WIRE_VERSION), **TERMS}
 
 
-def parcel(frame, tag=Tag.MESSAGE):
+def record(frame, tag=Tag.MESSAGE):
     return struct.pack(">BI", tag, len(frame)) + frame
 
 
 def weights(round=1, step=0, **fields):
-    return parcel(pack(Message("weights", round, step, {"weights": THETA, "accuracy": 0.5} | fields)))
+    return record(pack(Message("weights", round, step, {"weights": THETA, "accuracy": 0.5} | fields)))
 
 
 async def connect(address, context):
@@ -49,14 +49,14 @@ async def heard_before_hang_up(reader):
     [
         (struct.pack(">BI", Tag.MESSAGE, 2**32 - 1), "over the limit"),
         (weights()[:-9], "cut short"),
-        (parcel(b"no frame at all"), "not a valid frame"),
+        (record(b"no frame at all"), "not a valid frame"),
         (weights(weights=THETA[1:]), "does not fit"),
         (weights(weights=THETA + np.nan), "not finite"),
         (weights(accuracy=b"high"), "lacks a field"),
         (weights(round=2**32 - 1), "has no round"),
-        (parcel(b"", 99), "out of turn"),
-        (parcel(b"", Tag.RECEIPT) * 9, "out of turn"),
-        (parcel(b"a model", Tag.SCORE), "nobody here expects"),
+        (record(b"", 99), "out of turn"),
+        (record(b"", Tag.ACK) * 9, "out of turn"),
+        (record(b"a model", Tag.SCORE), "nobody here expects"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -72,7 +72,7 @@ async def test_a_peer_that_keeps_sending_bad_frames_counts_as_gone(workers, tmp_
             with contextlib.suppress(OSError):
                 reader, writer = await connect(sockets.addresses[0], context)
                 with contextlib.closing(writer):
-                    writer.write(parcel(hello, Tag.HELLO) + sent)
+                    writer.write(record(hello, Tag.HELLO) + sent)
                     await (reader.read(1) if reason == "cut short" else heard_before_hang_up(reader))
             await asyncio.sleep(0.01)
         sockets.parts[0].stop("it has no peer left")
@@ -116,7 +116,7 @@ async def test_a_stranger_is_told_nothing(workers, tmp_path, who):
         opening = asyncio.open_connection(*address) if who == "plain text" else connect(address, context)
         reader, writer = await opening
         with contextlib.closing(writer):
-            writer.write(parcel(Hello(terms=AGREED, joining=True).model_dump_json().encode(), Tag.HELLO))
+            writer.write(record(Hello(terms=AGREED, joining=True).model_dump_json().encode(), Tag.HELLO))
             heard = await heard_before_hang_up(reader)
     assert b"terms" not in heard
     assert (await playing).messages == 6
@@ -124,10 +124,10 @@ async def test_a_stranger_is_told_nothing(workers, tmp_path, who):
 
 async def test_a_node_is_who_its_certificate_says_and_not_who_answers_at_its_address(workers, tmp_path):
     sockets = Sockets(small(clients=3, protocols="fibfl"), workers, tmp_path, absent=[0, 1])
-    serving = asyncio.create_task(sockets.switchboard(2).serve(sockets.listeners[2]))
+    serving = asyncio.create_task(sockets.manager(2).serve(sockets.listeners[2]))
     sockets.addresses[1] = sockets.addresses[2]
-    assert await sockets.switchboard(0).roll_call([1], 0.01, 0.01) is None
-    await sockets.switchboard(0).call(1)
+    assert await sockets.manager(0).rendezvous([1], 0.01, 0.01) is None
+    await sockets.manager(0).call(1)
     assert sockets.notices[-1] == f"node 1 is not at {sockets.addresses[2]}: node 2 answers there"
     await cancel_all([serving])
     sockets.listeners[2].close()
@@ -139,14 +139,14 @@ async def test_a_node_is_who_its_certificate_says_and_not_who_answers_at_its_add
 )
 async def test_other_terms_are_refused_at_the_handshake(workers, tmp_path, change, reason):
     sockets = Sockets(small(clients=2, protocols="fibfl"), workers, tmp_path, absent=[1])
-    board = sockets.switchboard(0)
+    board = sockets.manager(0)
     serving = asyncio.create_task(board.serve(sockets.listeners[0]))
     plain = socket.create_connection(sockets.addresses[0])
-    line = await Line.secure(plain, Credentials.load(tmp_path, "1").calling)
-    line.write(Tag.HELLO, Hello(terms=AGREED | change).model_dump_json().encode())
+    connection = await Connection.secure(plain, Credentials.load(tmp_path, "1").calling)
+    connection.write(Tag.HELLO, Hello(terms=AGREED | change).model_dump_json().encode())
     with pytest.raises(InputError, match=f"node 1 .*{reason}"):
-        await board.roll_call([1], 60, 60)
-    line.close()
+        await board.rendezvous([1], 60, 60)
+    connection.close()
     await cancel_all([serving])
     sockets.listeners[0].close()
 
@@ -165,10 +165,10 @@ WRONG = [b"text", np.inf, -1.0, 1e300, np.ones(2), np.ones((2, 11), np.int64), -
 @pytest.mark.parametrize("kind", GOOD)
 def test_each_field_that_a_protocol_reads_is_screened(kind):
     scenario = small(protocols="fibfl++")
-    screen = Screen(prepare(scenario, training=False), scenario.protocols[0])
+    validator = MessageValidator(prepare(scenario, training=False), scenario.protocols[0])
 
     def check(fields, kind=kind, step=0):
-        screen.check(unpack(pack(Message(kind, 1, step, fields))))
+        validator.check(unpack(pack(Message(kind, 1, step, fields))))
 
     check(good := GOOD[kind])
     for name in good:

@@ -8,7 +8,7 @@ from tcp.federations import Sockets, paced, scores, small
 from firma_net.errors import RunError
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.simulation import run_protocol
+from firma_net.runtime.sim.simulation import run_protocol
 
 
 def simulated(scenario, workers, _=None):

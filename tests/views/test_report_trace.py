@@ -9,7 +9,7 @@ import pytest
 
 import firma_net
 from firma_net.results.logs import COMPUTE_COLUMNS, MESSAGE_COLUMNS, cell
-from firma_net.results.timesheet import State
+from firma_net.results.node_stats import State
 from firma_net.views.report.activity import TRACE_ROWS, notable_nodes, read_activities
 from firma_net.views.report.trace import trace_of
 

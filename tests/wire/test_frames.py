@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from firma_net.errors import RunError
-from firma_net.wire.blank import Blank
-from firma_net.wire.channel import Channel
 from firma_net.wire.codecs import CodecSettings
+from firma_net.wire.coder import FrameCoder
 from firma_net.wire.frame import measure, pack, unpack
 from firma_net.wire.message import Message
+from firma_net.wire.shape_only import ShapeOnlyArray
 
 CODECS = ["float16", "int8", "int4", {"kind": "top-k", "keep": "10%"}]
 
@@ -17,7 +17,7 @@ def noise(size, seed=0):
 
 
 def connection(codec, first):
-    return [Channel(CodecSettings.model_validate(codec).build(), first) for _ in range(2)]
+    return [FrameCoder(CodecSettings.model_validate(codec).build(), first) for _ in range(2)]
 
 
 def test_a_frame_is_plain_msgpack_and_reads_back():
@@ -34,7 +34,7 @@ def test_a_frame_is_plain_msgpack_and_reads_back():
 @pytest.mark.parametrize("size", [0, 1, 63, 64, 20_000, 70_000])
 def test_a_size_follows_from_shapes_alone(size):
     real = Message("weights", 1, 0, {"weights": noise(size), "samples": 1})
-    blank = Message("weights", 99_999, 500, {"weights": Blank((size,)), "samples": 10**12})
+    blank = Message("weights", 99_999, 500, {"weights": ShapeOnlyArray((size,)), "samples": 10**12})
     assert len(pack(real)) == measure(real) == measure(blank)
 
 
@@ -90,11 +90,11 @@ def test_a_connection_made_in_mid_run_starts_with_a_fine_message(codec):
 
 @pytest.mark.parametrize("codec", ["float32", *CODECS])
 def test_blank_arrays_give_frames_of_the_real_length(codec):
-    real, blank = connection(codec, noise(999))[0], connection(codec, Blank((999,)))[0]
+    real, blank = connection(codec, noise(999))[0], connection(codec, ShapeOnlyArray((999,)))[0]
     for round, stretch in ((3, slice(0, 999)), (4, slice(10, 311)), (5, slice(7, 7))):
         frames = [
             channel.encode(Message("chunk", round, 0, {"weights": weights[stretch], "offset": stretch.start}))
-            for channel, weights in ((real, noise(999, round)), (blank, Blank((999,))))
+            for channel, weights in ((real, noise(999, round)), (blank, ShapeOnlyArray((999,))))
         ]
         assert len(frames[0]) == len(frames[1])
 
@@ -115,7 +115,7 @@ def test_blank_arrays_give_frames_of_the_real_length(codec):
     ],
 )
 def test_blank_arithmetic_has_numpys_shapes_and_types(formula):
-    real, blank = formula(noise(20)), formula(Blank((20,)))
+    real, blank = formula(noise(20)), formula(ShapeOnlyArray((20,)))
     assert (blank.shape, blank.dtype) == (real.shape, real.dtype)
 
 
@@ -124,4 +124,4 @@ def test_blank_arithmetic_has_numpys_shapes_and_types(formula):
 )
 def test_a_blank_has_no_values_to_give(formula):
     with pytest.raises(RunError, match="use `simulate`"):
-        formula(Blank((20,)))
+        formula(ShapeOnlyArray((20,)))

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from firma_net.wire.channel import Channel
 from firma_net.wire.codecs import CodecSettings
+from firma_net.wire.coder import FrameCoder
 from firma_net.wire.frame import FrameError, measure, pack, unpack
 from firma_net.wire.message import UPDATE, WEIGHTS, Message
 
@@ -37,7 +37,7 @@ anything = st.recursive(
 
 
 def channel(kind):
-    return Channel(CodecSettings(kind=kind).build(), FIRST)
+    return FrameCoder(CodecSettings(kind=kind).build(), FIRST)
 
 
 def real_frame(kind, name):

@@ -16,10 +16,10 @@ from firma_net.errors import InputError, RunError
 from firma_net.learning.workers import Workers
 from firma_net.runtime.tcp import control
 from firma_net.runtime.tcp.keys import Credentials, write_keys
-from firma_net.runtime.tcp.part import NodePart
+from firma_net.runtime.tcp.manager import ConnectionManager
+from firma_net.runtime.tcp.node import NodePart
 from firma_net.runtime.tcp.peers import LOOPBACK, Address
 from firma_net.runtime.tcp.site import share_of_joint_data
-from firma_net.runtime.tcp.switchboard import Switchboard
 from firma_net.scenario.draft import load_scenario
 
 TICK_SECONDS = 0.05
@@ -68,14 +68,14 @@ class Child:
         with tempfile.TemporaryDirectory() as folder:  # the ssl module reads keys only from files
             write_keys(Path(folder), keys)
             credentials = Credentials.load(Path(folder), names[node])
-        switchboard = Switchboard(node, names, addresses, credentials, terms, say)
-        serving = asyncio.create_task(switchboard.serve(listener))
+        manager = ConnectionManager(node, names, addresses, credentials, terms, say)
+        serving = asyncio.create_task(manager.serve(listener))
         while not serving.done():
             [number] = await self._commands.get()
             with contextlib.ExitStack() as stack:
                 opening = workers.trainer(federation.shards, scenario.model, scenario.training, scenario.seed)
                 trainer = await asyncio.to_thread(stack.enter_context, opening)
-                self._part = part = NodePart(federation, number, trainer, switchboard, self.report)
+                self._part = part = NodePart(federation, number, trainer, manager, self.report)
                 if not scenario.has_faults:
                     part.transport.quiet_timeout = max(part.transport.failure_timeout, QUIET_SECONDS)
                 self.report("ready")

@@ -9,9 +9,9 @@ from typing import Any
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder
 from firma_net.results.records import Run
-from firma_net.results.scoreboard import Score
+from firma_net.results.round_tracker import Score
 from firma_net.runtime.federation import Federation
-from firma_net.runtime.simulation import INTERRUPTED
+from firma_net.runtime.sim.simulation import INTERRUPTED
 from firma_net.runtime.tcp.ledger import Ledger
 
 Accuracy = Future[list[float]]
@@ -36,7 +36,7 @@ class Diary(Ledger):
 
     def enter(self, node: int, now: float, *event: Any) -> None:
         super().enter(node, now, *event)
-        recorder, board, now = self.recorder, self.recorder.board, self.recorder.now
+        recorder, tracker, now = self.recorder, self.recorder.tracker, self.recorder.now
         match event:
             case "receiving", peer:
                 self._receiving[peer] += 1
@@ -49,20 +49,20 @@ class Diary(Ledger):
                 self.enter(peer, now, "offline", lost)
             case "closed", round, phase, participants, place:
                 scores = [] if place is None else [Score([node], self._scores[place])]
-                while board.rounds_over < round - 1:  # missed, or never told of
-                    board.server_ended(board.rounds_over + 1, now, [], [])
-                if board.rounds_over < round:
-                    board.server_ended(round, now, participants, scores, phase)
+                while tracker.rounds_over < round - 1:  # missed, or never told of
+                    tracker.server_ended(tracker.rounds_over + 1, now, [], [])
+                if tracker.rounds_over < round:
+                    tracker.server_ended(round, now, participants, scores, phase)
             case ("died",):
                 for peer in list(self._receiving.elements()):
                     self.enter(node, now, "received", peer, 0)
             case "ended", reason:
-                self._stopped = reason or f"the protocol ended after round {board.rounds_over}"
+                self._stopped = reason or f"the protocol ended after round {tracker.rounds_over}"
 
     def finish(self) -> Run:
-        board = self.recorder.board
-        board.collect()
-        whole = len(board.scored) == self.recorder.heading.planned_rounds
+        tracker = self.recorder.tracker
+        tracker.collect()
+        whole = len(tracker.scored) == self.recorder.info.planned_rounds
         run = self.recorder.finish(None if whole else self._stopped)
         return replace(run, nodes=(replace(run.nodes[self._node], received_bytes=self._received),))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from firma_net.learning.trainer import Weights
 from firma_net.results.recorder import Recorder
+from firma_net.runtime.evaluator import Evaluator
 from firma_net.runtime.federation import Federation
-from firma_net.runtime.judge import Judge
 from firma_net.runtime.presence import Presence
 
 
@@ -73,29 +73,31 @@ class Ledger:
 class JudgingLedger(Ledger):
     """Of all nodes, on one machine: it scores their weights just as a simulation does."""
 
-    def __init__(self, recorder: Recorder, judge: Judge, federation: Federation) -> None:
+    def __init__(self, recorder: Recorder, evaluator: Evaluator, federation: Federation) -> None:
         super().__init__(recorder)
         scenario = federation.scenario
-        self._judge, self._server, self._scheduled = judge, scenario.clients, federation.faults.cuts
+        self._evaluator, self._server, self._scheduled = evaluator, scenario.clients, federation.faults.cuts
         self.presence = Presence(recorder, scenario.clients, scenario.network.failure_timeout)
 
     def enter(self, node: int, now: float, *event: Any) -> None:
         known_cuts = len(self._cuts)
         super().enter(node, now, *event)
-        board, judge, now = self.recorder.board, self._judge, self.recorder.now
+        tracker, evaluator, now = self.recorder.tracker, self._evaluator, self.recorder.now
         match event:
             case "trained", _, _, head:
-                judge.note_head(node, head)
+                evaluator.note_head(node, head)
             case "round_ended", round, _, participants, *weights if node == self._server:
-                board.server_ended(round, now, participants, judge.score_all(Weights(*weights)))
+                tracker.server_ended(round, now, participants, evaluator.score_all(Weights(*weights)))
             case "round_ended", round, phase, participants, *weights:
-                final = round == self.recorder.heading.planned_rounds
-                score = judge.score(node, Weights(*weights), final=final)
-                board.client_ended(node, round, now, phase, bool(participants), score)
+                final = round == self.recorder.info.planned_rounds
+                score = evaluator.score(node, Weights(*weights), final=final)
+                tracker.client_ended(node, round, now, phase, bool(participants), score)
             case "rounds_skipped", last, *weights:
-                board.client_passed(node, last, judge.score(node, Weights(*weights)) if weights else None)
+                tracker.client_passed(
+                    node, last, evaluator.score(node, Weights(*weights)) if weights else None
+                )
             case ("late",):
-                board.set_late(node)
+                tracker.set_late(node)
             case "away", seconds:
                 self.presence.set_offline(node, seconds)
             case "isolated", isolated:

@@ -4,7 +4,7 @@ Invariants:
 - Any byte from the peer ends its silence, which counts only while this node is online and gets to run.
 - A bad frame breaks the connection, so that both codecs start afresh. After a few with no progress between
   them, the peer counts as gone and is shunned for a while.
-- A message is charged when its receipt comes, or when its connection breaks.
+- A message is charged when its ack comes, or when its connection breaks.
 """
 
 import asyncio
@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from firma_net.protocols.post import KEPT, NEVER
-from firma_net.runtime.tcp.line import Line, Tag
-from firma_net.runtime.tcp.switchboard import pauses
+from firma_net.actors.mailbox import KEPT, NEVER
+from firma_net.runtime.tcp.connection import Connection, Tag
+from firma_net.runtime.tcp.manager import pauses
 from firma_net.wire.frame import FrameError
 from firma_net.wire.message import Message
 
@@ -28,39 +28,39 @@ SHUNNED_TIMEOUTS = 4
 BACKLOG_FRAMES = 6  # a peer that lets more pile up is not reading
 
 
-class Link:
+class PeerLink:
     def __init__(self, transport: "TcpTransport", peer: int) -> None:
         self._transport, self._peer = transport, peer
-        self.line: Line | None = None
+        self.connection: Connection | None = None
         self.silent = 0.0
         self.shunned_until = 0.0
         self.given_up = self.departed = False
         self._missing = False  # its connection ended, or nothing answers at its address
         self._stale = False  # the post must start afresh with the next connection
         self._strikes, self._newest = 0, NEVER
-        self._flights: deque[int] = deque()  # the sizes of the messages that have no receipt yet
+        self._flights: deque[int] = deque()  # the sizes of the messages that have no ack yet
         self._charged = [0, 0]  # of this connection's wire bytes, out and in
         self._listener: asyncio.Task[None] | None = None
         transport.spawn(self._keep_dialling())
 
     @property
     def ready(self) -> bool:
-        return bool(self.line and len(self._flights) < KEPT and not self.departed and self._usable)
+        return bool(self.connection and len(self._flights) < KEPT and not self.departed and self._usable)
 
     @property
     def settled(self) -> bool:
         """Whether a node that has finished owes this peer nothing more."""
-        return not self.line and (self.departed or self.given_up)
+        return not self.connection and (self.departed or self.given_up)
 
     @property
     def _usable(self) -> bool:
         return self._transport.reaches(self._peer)
 
     def send(self, frame: bytes, message: Message) -> None:
-        assert self.line
+        assert self.connection
         self._flights.append(len(frame))
         self._transport.report("sent", self._peer, message.round, message.step, message.kind, len(frame))
-        self.line.write(Tag.MESSAGE, frame)
+        self.connection.write(Tag.MESSAGE, frame)
 
     def hear(self) -> None:
         if self._usable and not self.departed:
@@ -68,9 +68,9 @@ class Link:
 
     def beat(self, seconds: float) -> None:
         transport = self._transport
-        if self.line and self._usable and not self.departed:
-            self.line.write(Tag.KEEP_ALIVE)
-            if self.line.backlog > BACKLOG_FRAMES * transport.screen.frame_limit:
+        if self.connection and self._usable and not self.departed:
+            self.connection.write(Tag.KEEP_ALIVE)
+            if self.connection.backlog > BACKLOG_FRAMES * transport.validator.frame_limit:
                 self._strike("it does not read what it is sent")
         self.silent += seconds
         if self.silent >= (transport.failure_timeout if self._missing else transport.quiet_timeout):
@@ -107,72 +107,76 @@ class Link:
             if self._listener:
                 await asyncio.wait([self._listener])
                 waits = pauses()
-            elif (
-                self._usable and not self.departed and not await self._transport.switchboard.call(self._peer)
-            ):
-                self._missing = not self.line
+            elif self._usable and not self.departed and not await self._transport.manager.call(self._peer):
+                self._missing = not self.connection
             await asyncio.sleep(next(waits))
 
-    def adopt(self, line: Line) -> None:
+    def adopt(self, connection: Connection) -> None:
         self.hang_up()
         transport, stale = self._transport, self._stale
-        self.line, line.on_bytes, self._charged = line, self.hear, list(line.wire_bytes())
-        self._listener = transport.spawn(self._listen(line))
+        self.connection, connection.on_bytes, self._charged = (
+            connection,
+            self.hear,
+            list(connection.wire_bytes()),
+        )
+        self._listener = transport.spawn(self._listen(connection))
         self._missing = self._stale = self.departed = False
         self._set_given_up(False)
         self.hear()
         if transport.newest_score:
-            line.write(Tag.SCORE, transport.newest_score)
+            connection.write(Tag.SCORE, transport.newest_score)
         if transport.finished:
-            line.write(Tag.GOODBYE)
+            connection.write(Tag.GOODBYE)
         elif stale:
             transport.post.on_reconnect(self._peer)
         else:
             transport.post.on_ready(self._peer)
 
     def hang_up(self) -> None:
-        if not self.line:
+        if not self.connection:
             return
         while self._flights:
-            self._settle(self.line, arrived=False)
-        self.line.close()
+            self._settle(self.connection, arrived=False)
+        self.connection.close()
         if self._listener and self._listener is not asyncio.current_task():
             self._listener.cancel()
-        self.line = self._listener = None
+        self.connection = self._listener = None
         self._missing = self._stale = True
         self._transport.changed.set()
 
-    def _settle(self, line: Line, *, arrived: bool) -> None:
+    def _settle(self, connection: Connection, *, arrived: bool) -> None:
         """The kernel counts by connection, so messages that were under way together share by size."""
         share = self._flights[0] / sum(self._flights)
-        wire, size = round((line.wire_bytes()[0] - self._charged[0]) * share), self._flights.popleft()
+        wire, size = round((connection.wire_bytes()[0] - self._charged[0]) * share), self._flights.popleft()
         wire = max(wire, size if arrived else 0)
         self._charged[0] += wire
         self._transport.report("settled", self._peer, wire, arrived)
 
-    async def _listen(self, line: Line) -> None:
+    async def _listen(self, connection: Connection) -> None:
         transport = self._transport
         try:
             while True:
-                tag, length = await line.read_envelope(transport.screen.frame_limit)
+                tag, length = await connection.read_envelope(transport.validator.frame_limit)
                 await transport.path_to(self._peer)
                 if tag in (Tag.MESSAGE, Tag.SCORE):
-                    await self._receive(line, Tag(tag), length)
-                elif length or not self._control(line, tag):
-                    raise FrameError("it sent a parcel out of turn")
-                if line is not self.line:
+                    await self._receive(connection, Tag(tag), length)
+                elif length or not self._control(connection, tag):
+                    raise FrameError("it sent a record out of turn")
+                if connection is not self.connection:
                     return
         except FrameError as error:
             self._strike(str(error))
         except (EOFError, OSError):
             self.hang_up()
 
-    def _control(self, line: Line, tag: int) -> bool:
-        if tag == Tag.RECEIPT and self._flights:
-            self._settle(line, arrived=True)
+    def _control(self, connection: Connection, tag: int) -> bool:
+        if tag == Tag.ACK and self._flights:
+            self._settle(connection, arrived=True)
             self._transport.post.on_ready(self._peer)
         elif tag == Tag.GOODBYE:
-            line.write(Tag.FAREWELL)  # the other end hangs up, so that nothing unread is lost to a reset
+            connection.write(
+                Tag.FAREWELL
+            )  # the other end hangs up, so that nothing unread is lost to a reset
             self.depart()
         elif tag == Tag.FAREWELL and self._transport.finished:
             self.depart()
@@ -181,15 +185,15 @@ class Link:
             return tag == Tag.KEEP_ALIVE
         return True
 
-    async def _receive(self, line: Line, tag: Tag, length: int) -> None:
+    async def _receive(self, connection: Connection, tag: Tag, length: int) -> None:
         transport, counted = self._transport, tag == Tag.MESSAGE
         if counted:
             transport.report("receiving", self._peer)
         wire = 0
         try:
-            frame = await line.read_payload(length)
+            frame = await connection.read_payload(length)
             await transport.path_to(self._peer)
-            wire = line.wire_bytes()[1] - self._charged[1]
+            wire = connection.wire_bytes()[1] - self._charged[1]
             self._charged[1] += wire
         finally:
             if counted:
@@ -200,16 +204,16 @@ class Link:
         peer = transport.post.peer(self._peer)
         with np.errstate(all="ignore"):
             message = peer.channel.decode(frame)
-        transport.screen.check(message)
+        transport.validator.check(message)
         if (message.round, message.step) > self._newest:
             self._strikes, self._newest = 0, (message.round, message.step)
-        line.write(Tag.RECEIPT)
+        connection.write(Tag.ACK)
         if not transport.finished:
             transport.tap(message)
             transport.post.on_message(peer, message)
 
     def _strike(self, reason: str) -> None:
-        self._transport.switchboard.complain(self._peer, "frame", f"sent a frame that was dropped: {reason}")
+        self._transport.manager.complain(self._peer, "frame", f"sent a frame that was dropped: {reason}")
         self.hang_up()
         self._strikes += 1
         if self._strikes >= MOST_STRIKES:

@@ -21,22 +21,22 @@ from firma_net.protocols.options import Options
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
+from firma_net.runtime.evaluator import Evaluator
 from firma_net.runtime.federation import Federation
-from firma_net.runtime.judge import Judge
 from firma_net.runtime.presence import NO_PATH
-from firma_net.runtime.simulation import INTERRUPTED
+from firma_net.runtime.sim.simulation import INTERRUPTED
 from firma_net.runtime.tcp import child, control
 from firma_net.runtime.tcp.keys import AUTHORITY, file_name, issue_keys
 from firma_net.runtime.tcp.ledger import JudgingLedger
+from firma_net.runtime.tcp.manager import Say
 from firma_net.runtime.tcp.peers import LOOPBACK, Address
-from firma_net.runtime.tcp.switchboard import Say
 from firma_net.settings import SERVER
 from firma_net.units import format_bytes, format_seconds
 
 PROCESS_BYTES = 400_000_000  # Python with torch, and a data set while it is shared out
 MOST_CLIENTS = 100
 REDIAL_SECONDS = 3.0  # in which nodes find each other again once a path is back
-GRACE_SECONDS = 1.0  # for the last receipts and goodbyes of a run in which some node may never finish
+GRACE_SECONDS = 1.0  # for the last acks and goodbyes of a run in which some node may never finish
 
 
 def check_room(clients: int, parameters: int = 0) -> None:
@@ -86,7 +86,7 @@ class Loopback:
         self._selector = selectors.DefaultSelector()
 
     def __enter__(self) -> Self:
-        federation, sizes = self._federation, self._federation.blueprint
+        federation, sizes = self._federation, self._federation.profile
         check_room(federation.scenario.clients, sizes.extractor_size + sizes.head_size)
         names = max(map(federation.members, federation.scenario.protocols), key=len)
         keys, scenario = issue_keys(names), federation.scenario.model_dump_json()
@@ -117,22 +117,22 @@ class Loopback:
         self._tell(members, "prepare", scenario.protocols.index(options))
         with workers.trainer(federation.shards, scenario.model, scenario.training, scenario.seed) as trainer:
             first = federation.cut(options, trainer.first_weights())
-            judge, recorder = (
-                Judge(trainer, first, scenario.clients, options.tuning),
+            evaluator, recorder = (
+                Evaluator(trainer, first, scenario.clients, options.tuning),
                 self._federation.recorder(options, logs),
             )
-            ledger, unready, stopped = JudgingLedger(recorder, judge, federation), set(members), None
+            ledger, unready, stopped = JudgingLedger(recorder, evaluator, federation), set(members), None
             while unready & self._living.keys() and not stop.is_set():
                 unready -= {node for node, _, event, *_ in self._read() if event == "ready"}
             watcher.run_began(recorder)
             try:
                 stopped = self._follow(ledger, members, stop, options.deadline)
-                recorder.board.collect(wait=True)
-                recorder.pooled_accuracies = judge.pooled_accuracies(recorder.board.accuracies)
+                recorder.tracker.collect(wait=True)
+                recorder.pooled_accuracies = evaluator.pooled_accuracies(recorder.tracker.accuracies)
             except RunError:
                 if not stop.is_set():  # otherwise it only says that the workers were stopped
                     raise
-        whole = len(recorder.board.scored) == scenario.rounds
+        whole = len(recorder.tracker.scored) == scenario.rounds
         run = recorder.finish(None if whole else stopped or INTERRUPTED)
         watcher.run_ended(run)
         return run
@@ -162,11 +162,11 @@ class Loopback:
                 ledger.enter(node, when - epoch, *event)
                 if event[0] in ("ended", "died"):
                     running.discard(node)
-                    if node == server and not recorder.board.complete:
+                    if node == server and not recorder.tracker.complete:
                         died = f"the server's process died at {format_seconds(recorder.now)}"
                         stopped, stop_at = died if event[0] == "died" else event[1], now + GRACE_SECONDS
-            recorder.board.collect()
-            if recorder.board.complete:
+            recorder.tracker.collect()
+            if recorder.tracker.complete:
                 stop_at = min(stop_at, now + (GRACE_SECONDS if recorder.outages else child.QUIET_SECONDS))
             presence = ledger.presence
             stranded = (running if server is None else {server}) <= presence.isolated and not deadline
@@ -182,7 +182,7 @@ class Loopback:
         if stop.is_set():
             return INTERRUPTED
         return stopped or (
-            NO_PATH if ledger.offline else f"the protocol ended after round {recorder.board.rounds_over}"
+            NO_PATH if ledger.offline else f"the protocol ended after round {recorder.tracker.rounds_over}"
         )
 
     def _tell(self, nodes: set[int], *command: object) -> None:

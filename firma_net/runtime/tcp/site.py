@@ -12,7 +12,7 @@ from firma_net.data import load
 from firma_net.data.pool import number_classes, number_owners
 from firma_net.data.shards import Shards, Split
 from firma_net.errors import InputError
-from firma_net.learning.blueprint import blueprint
+from firma_net.learning.profile import profile_model
 from firma_net.network.faults import Faults
 from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.model import Scenario
@@ -72,7 +72,9 @@ def own_data(
     )
     schedule = scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability
     faults = Faults(*schedule, node_names(scenario), scenario.seed)
-    federation = Federation(scenario, shards, blueprint(scenario.model, shards), faults, (None, None), True)
+    federation = Federation(
+        scenario, shards, profile_model(scenario.model, shards), faults, (None, None), True
+    )
     return federation, _terms(federation, "each site's own")
 
 
@@ -108,7 +110,7 @@ def _terms(federation: Federation, data: object) -> Terms:
         "node names": shards.names,
         "classes": shards.classes,
         "sample shape": _sample(shards),
-        "model size": [federation.blueprint.extractor_size, federation.blueprint.head_size],
+        "model size": [federation.profile.extractor_size, federation.profile.head_size],
     }
     return {
         key: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:32]

@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable, Collection, Coroutine
 from typing import Any, Protocol
 
+from firma_net.actors.mailbox import Mailbox
+from firma_net.actors.validator import MessageValidator
 from firma_net.errors import RunError
-from firma_net.network.faults import Severance
-from firma_net.protocols.post import Post
-from firma_net.runtime.tcp.line import Line, Tag
-from firma_net.runtime.tcp.link import Link
-from firma_net.runtime.tcp.screen import Screen
-from firma_net.runtime.tcp.switchboard import Switchboard, cancel_all
-from firma_net.wire.channel import Frame
+from firma_net.network.faults import Partition
+from firma_net.runtime.tcp.connection import Connection, Tag
+from firma_net.runtime.tcp.link import PeerLink
+from firma_net.runtime.tcp.manager import ConnectionManager, cancel_all
+from firma_net.wire.coder import Frame
 from firma_net.wire.frame import FrameError
 from firma_net.wire.message import Message
 
@@ -30,31 +30,31 @@ class Report(Protocol):
 
 class TcpTransport:
     def __init__(
-        self, switchboard: Switchboard, peers: Collection[int], screen: Screen, report: Report,
+        self, manager: ConnectionManager, peers: Collection[int], validator: MessageValidator, report: Report,
         failure_timeout: float,
     ) -> None:  # fmt: skip
-        self.switchboard, self.screen, self.report, self._peers = switchboard, screen, report, peers
+        self.manager, self.validator, self.report, self._peers = manager, validator, report, peers
         self.failure_timeout = failure_timeout
         self.quiet_timeout = failure_timeout  # for a peer whose socket is still there
         self.beat = min(max(failure_timeout / BEATS_A_TIMEOUT, 0.01), 1.0)
         self.epoch = time.monotonic()
-        self.links: dict[int, Link] = {}
+        self.links: dict[int, PeerLink] = {}
         self.online, self.finished = True, False
         self.changed = asyncio.Event()
         self.outcome: asyncio.Future[str | None] = asyncio.Future()  # why the run stopped early, if it did
         self.tap: Callable[[Message], None] = lambda message: None  # sees each message before the post does
         self.on_score: Callable[[int, bytes], None] | None = None
         self.newest_score = b""  # a server's, for clients that connect after it was sent
-        self._cuts: list[Severance] = []
+        self._cuts: list[Partition] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
     def open(self, epoch: float) -> None:
         """Take calls from now on. `epoch` is when the run began, by `time.monotonic`."""
-        self.epoch, self.switchboard.party = epoch, self
+        self.epoch, self.manager.party = epoch, self
         self.spawn(self._keep_time())
 
     async def close(self) -> None:
-        self.switchboard.party, self.finished = None, True
+        self.manager.party, self.finished = None, True
         for link in self.links.values():
             link.hang_up()
         tasks = list(self._tasks)
@@ -104,20 +104,20 @@ class TcpTransport:
 
     # What the post calls.
 
-    def attach(self, post: Post) -> None:
+    def attach(self, post: Mailbox) -> None:
         self.post = post
 
     def dial(self, peer: int) -> None:
         if peer not in self._peers:
             raise RunError(f"on a real network, this protocol's topology has no link to node {peer}")
-        self.links[peer] = Link(self, peer)
+        self.links[peer] = PeerLink(self, peer)
 
     def ready(self, peer: int) -> bool:
         return self.links[peer].ready
 
     def send(self, peer: int, frame: Frame, message: Message) -> None:
         assert isinstance(frame, bytes)
-        if len(frame) > (limit := self.screen.frame_limit):
+        if len(frame) > (limit := self.validator.frame_limit):
             self._fail(RunError(f"a message of {len(frame):,} bytes is over this model's limit of {limit:,}"))
         else:
             self.links[peer].send(frame, message)
@@ -125,21 +125,21 @@ class TcpTransport:
     def say_goodbye(self) -> None:
         self.finished = True
         for link in self.links.values():
-            if link.line and not link.departed:
-                link.line.write(Tag.GOODBYE)
+            if link.connection and not link.departed:
+                link.connection.write(Tag.GOODBYE)
 
-    # What the switchboard calls.
+    # What the manager calls.
 
     def now(self) -> float:
         return max(time.monotonic() - self.epoch, 0.0)
 
     def reaches(self, peer: int) -> bool:
         shunned = peer in self.links and time.monotonic() < self.links[peer].shunned_until
-        cut = any(cut.separates(self.switchboard.node, peer) for cut in self._cuts)
+        cut = any(cut.separates(self.manager.node, peer) for cut in self._cuts)
         return self.online and not shunned and not cut
 
     def connected(self, peer: int) -> bool:
-        return peer in self.links and self.links[peer].line is not None
+        return peer in self.links and self.links[peer].connection is not None
 
     def heard_of(self, peer: int, *, finished: bool) -> None:
         """The peer is alive, but is past this run or has yet to begin it."""
@@ -150,12 +150,12 @@ class TcpTransport:
             elif not self.finished:
                 self.links[peer].hear()
 
-    def adopt(self, peer: int, line: Line) -> None:
+    def adopt(self, peer: int, connection: Connection) -> None:
         if peer not in self._peers:  # a star's client, say, has nothing to tell another
-            line.close()
+            connection.close()
             return
         self.post.peer(peer)
-        self.links[peer].adopt(line)
+        self.links[peer].adopt(connection)
 
     # Faults.
 
@@ -172,7 +172,7 @@ class TcpTransport:
         self.post.on_online(after_seconds)
         self._resume()
 
-    def set_cut(self, cut: Severance, active: bool) -> None:
+    def set_cut(self, cut: Partition, active: bool) -> None:
         self._cuts = [*self._cuts, cut] if active else [other for other in self._cuts if other is not cut]
         self._resume()
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from firma_net.errors import InputError
 from firma_net.results.logs import defuse, rearm
+from firma_net.results.node_stats import State
 from firma_net.results.records import Outage, Run
-from firma_net.results.timesheet import State
 
 TIMELINE_NODES, TRACE_NODES = 24, 256
 TRACE_ROWS = 60_000  # from each log, over all runs

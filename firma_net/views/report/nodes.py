@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
+from firma_net.results.node_stats import State
 from firma_net.results.records import NodeRecord, Run
-from firma_net.results.timesheet import State
 from firma_net.studies.verdict import Point
 from firma_net.units import format_seconds
 from firma_net.views.report import style

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
-from firma_net.results.timesheet import State
+from firma_net.results.node_stats import State
 from firma_net.views.report import style
 from firma_net.views.report.activity import Activity, span
 from firma_net.views.report.nodes import SHADES, state_keys

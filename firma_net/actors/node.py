@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from firma_net.actors.mailbox import Mailbox
 from firma_net.learning.trainer import Part, Trained, Training, Vector, Weights
-from firma_net.protocols.post import Post
 from firma_net.streams import stream
-from firma_net.wire.blank import Blank
+from firma_net.wire.shape_only import ShapeOnlyArray
 
 
 class Host(Protocol):
@@ -67,7 +67,7 @@ class Node:
         class_counts: NDArray[np.int64],
         weights: Weights,
         host: Host,
-        post: Post,
+        post: Mailbox,
     ) -> None:
         self.index = index
         self.clients, self.total_rounds = terms.clients, terms.rounds
@@ -117,7 +117,7 @@ class Node:
 
     def as_float32(self, vector: Any) -> Vector:
         """What a protocol gives to be sent as weights or as an update."""
-        if not isinstance(vector, np.ndarray | Blank) or vector.shape != self._shared.shape:
+        if not isinstance(vector, np.ndarray | ShapeOnlyArray) or vector.shape != self._shared.shape:
             given = getattr(vector, "shape", type(vector).__name__)
             raise ValueError(f"expected a numpy vector of shape {self._shared.shape} to send, not {given}")
         return vector.astype(np.float32, copy=False)  # type: ignore[return-value]

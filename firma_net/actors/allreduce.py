@@ -5,8 +5,8 @@ round. Each carries its mean, weight and contributors, so that a node can add it
 missing. A fault can leave a mean short of some clients, but never counts one twice.
 """
 
+from firma_net.actors.ring import LEFT, Ring
 from firma_net.learning.trainer import Vector
-from firma_net.protocols.ring import LEFT, Ring
 from firma_net.wire.message import WEIGHTS, Fields
 
 CHUNK = "chunk"

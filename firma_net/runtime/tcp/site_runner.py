@@ -15,40 +15,40 @@ from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.results.recorder import Watcher
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.tcp.checkpoint import Checkpoint, Progress
+from firma_net.runtime.tcp.connection import Tag
 from firma_net.runtime.tcp.diary import Diary, known, read_diaries
-from firma_net.runtime.tcp.line import Tag
-from firma_net.runtime.tcp.part import NodePart
-from firma_net.runtime.tcp.switchboard import Switchboard, cancel_all
+from firma_net.runtime.tcp.manager import ConnectionManager, cancel_all
+from firma_net.runtime.tcp.node import NodePart
 from firma_net.units import format_seconds
-from firma_net.wire.channel import Channel
+from firma_net.wire.coder import FrameCoder
 from firma_net.wire.frame import FrameError, pack
 from firma_net.wire.message import WEIGHTS, Message
 
 
-class Solo:
+class SiteRunner:
     def __init__(
-        self, federation: Federation, switchboard: Switchboard, checkpoint: Checkpoint, wait: float
+        self, federation: Federation, manager: ConnectionManager, checkpoint: Checkpoint, wait: float
     ) -> None:
-        self.federation, self.switchboard, self.checkpoint, self.wait = (
+        self.federation, self.manager, self.checkpoint, self.wait = (
             federation,
-            switchboard,
+            manager,
             checkpoint,
             wait,
         )
         self.scores = known(checkpoint.saved.accuracies)
         self._saver = ThreadPoolExecutor(1, "checkpoint")
         self._saving: Future[None] | None = None
-        switchboard.run, switchboard.abandoned = checkpoint.saved.run, set(checkpoint.saved.abandoned)
+        manager.run, manager.abandoned = checkpoint.saved.run, set(checkpoint.saved.abandoned)
 
     async def run(self, listener: socket.socket, workers: Workers, watcher: Watcher) -> None:
         """Take part in each protocol that is still to come. Cancel it to stop."""
         federation, scenario, saved = self.federation, self.federation.scenario, self.checkpoint.saved
-        serving = asyncio.create_task(self.switchboard.serve(listener))
+        serving = asyncio.create_task(self.manager.serve(listener))
         try:
             for number, options in enumerate(scenario.protocols):
-                if number < saved.run or self.switchboard.node >= len(federation.members(options)):
+                if number < saved.run or self.manager.node >= len(federation.members(options)):
                     continue
-                self.switchboard.run = number
+                self.manager.run = number
                 with contextlib.ExitStack() as stack:
                     opening = workers.trainer(
                         federation.shards, scenario.model, scenario.training, scenario.seed
@@ -66,7 +66,7 @@ class Solo:
         """On a thread, so that keep-alives go on. Only one is under way at a time."""
         self._await_saving()
         progress.journal_bytes, scores = self.checkpoint.mark(), self.scores.copy()
-        progress.abandoned = sorted(self.switchboard.abandoned)
+        progress.abandoned = sorted(self.manager.abandoned)
 
         def write() -> None:
             progress.accuracies = [score.result()[0] for score in scores]
@@ -88,11 +88,11 @@ class Solo:
 class _Turn:
     """The site's part in one run."""
 
-    def __init__(self, solo: Solo, number: int, trainer: TorchTrainer, saved: Progress) -> None:
+    def __init__(self, solo: SiteRunner, number: int, trainer: TorchTrainer, saved: Progress) -> None:
         federation = solo.federation
         self._solo, self._number, self._trainer, self._saved = solo, number, trainer, saved
         self._options = options = federation.scenario.protocols[number]
-        self._part = NodePart(federation, number, trainer, solo.switchboard, self._report, saved.weights)
+        self._part = NodePart(federation, number, trainer, solo.manager, self._report, saved.weights)
         self._node, self._transport = self._part.node, self._part.transport
         index, entries = self._node.index, solo.checkpoint.entries() if saved.weights else ()
         earlier = read_diaries(federation, index, entries, solo.scores, None).get(number)
@@ -112,7 +112,7 @@ class _Turn:
 
     async def take(self, watcher: Watcher) -> None:
         solo, node, transport = self._solo, self._node, self._transport
-        clock = await solo.switchboard.roll_call(self._part.peers, solo.wait, transport.failure_timeout)
+        clock = await solo.manager.rendezvous(self._part.peers, solo.wait, transport.failure_timeout)
         if clock is None and not solo.checkpoint.resumed:
             raise RunError(
                 f"no peer answered in {format_seconds(solo.wait)}; see the peers file and its `wait`"
@@ -126,7 +126,7 @@ class _Turn:
             for peer in sorted(self._diary.offline):
                 self._enter(clock, "lost", peer, False)
         # Peers that have gone on, or even finished, are followed and not trained against.
-        late = clock > transport.failure_timeout or solo.switchboard.overtaken
+        late = clock > transport.failure_timeout or solo.manager.overtaken
         node.post.was_away = late or solo.checkpoint.resumed
         watcher.run_began(self._diary.recorder)
         transport.spawn(self._limit_waiting())
@@ -180,9 +180,9 @@ class _Turn:
 
     def _close(self, round: int, phase: str, participants: list[int], weights: Weights) -> None:
         scores, place, self._model = self._solo.scores, None, weights
-        if not self._node.is_server and round > self._diary.recorder.board.rounds_over:
+        if not self._node.is_server and round > self._diary.recorder.tracker.rounds_over:
             place = len(scores)
-            scores.append(self._trainer.score([self._node.index], weights, tuning=self._options.tuning))
+            scores.append(self._trainer.evaluate([self._node.index], weights, tuning=self._options.tuning))
         self._enter(self._transport.now(), "closed", round, phase, participants, place)
 
     def _save(self, round: int) -> None:
@@ -199,14 +199,16 @@ class _Turn:
             frame = pack(Message(WEIGHTS, round, 0, {WEIGHTS: self._model.shared}))
             self._transport.newest_score = frame
             for link in self._transport.links.values():
-                if link.line and (last or link.line.backlog < len(frame)):  # a slow client misses some
-                    link.line.write(Tag.SCORE, frame)
+                if link.connection and (
+                    last or link.connection.backlog < len(frame)
+                ):  # a slow client misses some
+                    link.connection.write(Tag.SCORE, frame)
 
     def _take_score(self, peer: int, frame: bytes) -> None:
-        message = Channel(None, self._model.shared).decode(frame)
+        message = FrameCoder(None, self._model.shared).decode(frame)
         if message.kind != WEIGHTS or WEIGHTS not in message.fields or "offset" in message.fields:
             raise FrameError("a model to score holds no weights")
-        self._transport.screen.check(message)
+        self._transport.validator.check(message)
         self._score_servers(message.round, message)
 
     def _overhear(self, message: Message) -> None:
@@ -214,6 +216,6 @@ class _Turn:
             self._score_servers(message.round - 1, message)
 
     def _score_servers(self, round: int, message: Message) -> None:
-        if round > self._diary.recorder.board.rounds_over:
+        if round > self._diary.recorder.tracker.rounds_over:
             weights = Weights(message[WEIGHTS], self._model.private)
             self._close(round, "", [self._node.index] if self._trained_round == round else [], weights)

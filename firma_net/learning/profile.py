@@ -3,14 +3,16 @@
 from firma_net.data.shards import Shards
 from firma_net.learning.builtin import layers
 from firma_net.learning.settings import ModelSettings
-from firma_net.learning.trainer import Blueprint
+from firma_net.learning.trainer import ModelProfile
 
 
-def blueprint(model: ModelSettings, shards: Shards | None) -> Blueprint:
+def profile_model(model: ModelSettings, shards: Shards | None) -> ModelProfile:
     """`shards` may be None for a model given by its size, and needs samples only for a factory."""
     if model.parameters and model.operations_per_sample:
         once = model.operations_per_sample
-        return Blueprint(model.parameters, 0, once, {"head": once, "extractor": 3 * once, "whole": 3 * once})
+        return ModelProfile(
+            model.parameters, 0, once, {"head": once, "extractor": 3 * once, "whole": 3 * once}
+        )
     assert shards
     if model.factory:
         from firma_net.learning.counting import count
@@ -21,7 +23,7 @@ def blueprint(model: ModelSettings, shards: Shards | None) -> Blueprint:
     forward = sum(products)
     # Going back, a layer costs as much again for its weights and for its inputs. The first needs only one.
     whole = 3 * forward - products[0]
-    return Blueprint(
+    return ModelProfile(
         sum(layer.parameters for layer in extractor),
         head.parameters,
         forward,

@@ -8,26 +8,26 @@ import threading
 from collections.abc import Iterator
 from functools import partial
 
+from firma_net.actors.node import Node
 from firma_net.errors import RunError, users_traceback
 from firma_net.learning.trainer import Trainer
 from firma_net.learning.workers import Workers
 from firma_net.network.clock import Clock
-from firma_net.network.faults import Severance
+from firma_net.network.faults import Partition
 from firma_net.network.model import Network
 from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.protocols.node import Node
 from firma_net.protocols.options import Options
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder, Watcher
 from firma_net.results.records import Run
-from firma_net.runtime.actor import act
-from firma_net.runtime.blank_trainer import BlankTrainer
-from firma_net.runtime.connections import Wiring
+from firma_net.runtime.evaluator import Evaluator
 from firma_net.runtime.federation import Federation
-from firma_net.runtime.host import SimulatedHost
-from firma_net.runtime.judge import Judge
-from firma_net.runtime.loop import SimulatedLoop
+from firma_net.runtime.node_runner import act
 from firma_net.runtime.presence import NO_PATH, Presence
+from firma_net.runtime.shape_trainer import ShapeOnlyTrainer
+from firma_net.runtime.sim.host import SimulatedHost
+from firma_net.runtime.sim.loop import SimulatedLoop
+from firma_net.runtime.sim.transport import Wiring
 from firma_net.units import format_seconds
 
 GC_THRESHOLD = 200_000  # messages under way form no cycles, and scanning them slows an estimate by a tenth
@@ -50,7 +50,7 @@ def run_protocol(
     """
     scenario, watcher = federation.scenario, watcher or Watcher()
     with contextlib.ExitStack() as stack:
-        trainer: Trainer = BlankTrainer(federation.blueprint)
+        trainer: Trainer = ShapeOnlyTrainer(federation.profile)
         if workers:
             real = workers.trainer(federation.shards, scenario.model, scenario.training, scenario.seed)
             trainer = stack.enter_context(real)
@@ -80,7 +80,7 @@ class Simulation:
         network = Network(clock, scenario.network, names, scenario.seed)
         self.wiring = Wiring(clock, network, recorder, scenario.network.failure_timeout)
         first = federation.cut(options, trainer.first_weights())
-        self._judge = Judge(trainer, first, scenario.clients, options.tuning)
+        self._evaluator = Evaluator(trainer, first, scenario.clients, options.tuning)
         self._presence = Presence(recorder, scenario.clients, scenario.network.failure_timeout)
         speeds = scenario.compute.speeds(names, scenario.seed)
         samples = [*map(len, federation.shards.train.rows), 0]
@@ -89,9 +89,9 @@ class Simulation:
                 n,
                 speeds[n],
                 samples[n],
-                federation.blueprint,
+                federation.profile,
                 trainer,
-                self._judge,
+                self._evaluator,
                 clock,
                 recorder,
                 self._presence,
@@ -113,21 +113,21 @@ class Simulation:
         self._error: BaseException | None = None
 
     def run(self) -> Run:
-        board, stopping = self._recorder.board, self._stop.is_set
+        tracker, stopping = self._recorder.tracker, self._stop.is_set
         self._schedule_faults()
         for node, name in zip(self.nodes, self._recorder.names, strict=True):
             self._tasks.append(self._loop.create_task(act(node, name, self._options)))
             self._tasks[-1].add_done_callback(self._task_ended)
         try:
-            if not self._loop.run_until(lambda: board.complete or self._over or stopping()):
+            if not self._loop.run_until(lambda: tracker.complete or self._over or stopping()):
                 self._explain_standstill()
             self._wind_up()
             if self._error:
                 raise self._error
             if self._deadlock:
                 raise RunError(f"{self._options.label} is deadlocked: {self._deadlock}")
-            board.collect(wait=True)
-            self._recorder.pooled_accuracies = self._judge.pooled_accuracies(board.accuracies)
+            tracker.collect(wait=True)
+            self._recorder.pooled_accuracies = self._evaluator.pooled_accuracies(tracker.accuracies)
         except RunError:
             if not stopping():  # otherwise it only says that the workers were stopped
                 raise
@@ -137,7 +137,7 @@ class Simulation:
             raise RunError(
                 f"{self._options.label} failed in a callback:\n{users_traceback(error)}"
             ) from error
-        if len(board.scored) < self._recorder.heading.planned_rounds:
+        if len(tracker.scored) < self._recorder.info.planned_rounds:
             return self._recorder.finish(self._stopped or INTERRUPTED)
         return self._recorder.finish()
 
@@ -156,14 +156,14 @@ class Simulation:
         if not task.cancelled() and task.exception():
             self._error, self._over = self._error or task.exception(), True
         elif not self._running and not task.cancelled():
-            self._end(f"the protocol ended after round {self._recorder.board.rounds_over}")
+            self._end(f"the protocol ended after round {self._recorder.tracker.rounds_over}")
 
     def _explain_standstill(self) -> None:
         """Nothing is left to happen, either through the scenario's faults or through the protocol's own."""
         if waits := self._who_waits():
             self._deadlock = waits
         elif self._tasks[-1].done() and self.nodes[-1].is_server:
-            self._end(f"the protocol ended after round {self._recorder.board.rounds_over}")
+            self._end(f"the protocol ended after round {self._recorder.tracker.rounds_over}")
         else:
             self._end(NO_PATH)
 
@@ -190,7 +190,7 @@ class Simulation:
                 if time < math.inf:
                     self._clock.call_later(time, partial(self._set_cut, number, cut, active))
 
-    def _set_cut(self, number: int, cut: Severance, active: bool, _: object) -> None:
+    def _set_cut(self, number: int, cut: Partition, active: bool, _: object) -> None:
         self._recorder.set_cut(number, cut.description, active, self._clock.now)
         self._presence.set_cut(cut, active)
         self.wiring.set_cut(cut, active)
@@ -232,7 +232,7 @@ class Simulation:
         self.wiring.endpoints[node].set_online(online)
 
     def _guard_against_endless_round(self) -> None:
-        round, (last_round, count) = self._recorder.board.rounds_over + 1, self._outages_this_round
+        round, (last_round, count) = self._recorder.tracker.rounds_over + 1, self._outages_this_round
         self._outages_this_round = round, count + 1 if round == last_round else 1
         if count > MOST_OUTAGES_A_ROUND * math.sqrt(len(self.nodes)):
             self._end(reason := f"round {round} did not end in the time of {count:,} outages")

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
-from firma_net.studies.bench import Outcome
+from firma_net.studies.executor import Outcome
 from firma_net.studies.findings import Failure, StudyResults
 from firma_net.studies.progress import Activity, Progress, cost
 from firma_net.studies.store import SweepFolder
@@ -18,7 +18,7 @@ from firma_net.studies.tasks import Task
 PUBLISH_EVERY = 30.0  # seconds; and never more than a twentieth of the time goes into it
 
 
-class Performer(Protocol):
+class Executor(Protocol):
     """This machine, or a cluster."""
 
     width: int  # how many tasks it takes at once
@@ -29,7 +29,7 @@ class Performer(Protocol):
     def close(self) -> None: ...
 
 
-class Campaign:
+class Scheduler:
     def __init__(
         self, tasks: Sequence[Task], folder: SweepFolder | None, progress: Progress, training: bool
     ) -> None:
@@ -70,16 +70,16 @@ class Campaign:
     def _trains(self, task: Task) -> bool:
         return self._training and task.family not in self._trained
 
-    def run(self, performer: Performer) -> None:
+    def run(self, executor: Executor) -> None:
         progress = self._progress
         ended: queue.SimpleQueue[tuple[Activity, Any]] = queue.SimpleQueue()
         progress.started = time.monotonic()
         next_publication = progress.started + PUBLISH_EVERY
         while self._ready or progress.active:
-            while self._ready and len(progress.active) < performer.width:
+            while self._ready and len(progress.active) < executor.width:
                 task = self._todo[heapq.heappop(self._ready)]
                 progress.active.append(activity := Activity(task, self._trains(task)))
-                future = performer.submit(task, self._trained.get(task.family), activity)
+                future = executor.submit(task, self._trained.get(task.family), activity)
                 future.add_done_callback(lambda future, activity=activity: ended.put((activity, future)))
             activity, future = ended.get()
             self._settle(activity, future.result())

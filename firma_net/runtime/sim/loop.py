@@ -10,7 +10,7 @@ from typing import Any
 from simpy.core import EmptySchedule
 
 from firma_net.network.clock import Clock
-from firma_net.runtime.actor import watch_task
+from firma_net.runtime.node_runner import watch_task
 
 
 class _Call:

@@ -4,14 +4,14 @@ import asyncio
 import math
 import time
 
+from firma_net.actors.validator import MessageValidator
 from firma_net.learning.trainer import Trainer, Weights
-from firma_net.network.faults import Severance
+from firma_net.network.faults import Partition
 from firma_net.protocols.options import Options
-from firma_net.runtime.actor import act, watch_task
 from firma_net.runtime.federation import Federation
+from firma_net.runtime.node_runner import act, watch_task
 from firma_net.runtime.tcp.host import RealHost
-from firma_net.runtime.tcp.screen import Screen
-from firma_net.runtime.tcp.switchboard import Switchboard
+from firma_net.runtime.tcp.manager import ConnectionManager
 from firma_net.runtime.tcp.transport import Report, TcpTransport
 from firma_net.units import format_seconds
 
@@ -26,23 +26,23 @@ def peers_of(federation: Federation, options: Options, node: int) -> list[int]:
 
 class NodePart:
     def __init__(
-        self, federation: Federation, number: int, trainer: Trainer, switchboard: Switchboard, report: Report,
+        self, federation: Federation, number: int, trainer: Trainer, manager: ConnectionManager, report: Report,
         saved: Weights | None = None,
     ) -> None:  # fmt: skip
         """`number` counts the scenario's protocols. A node that resumes starts from `saved` weights."""
-        scenario, index = federation.scenario, switchboard.node
+        scenario, index = federation.scenario, manager.node
         self._federation, self._options, self._report = federation, scenario.protocols[number], report
-        self._switchboard, self._number = switchboard, number
+        self._manager, self._number = manager, number
         self.peers = peers_of(federation, self._options, index)
-        screen, timeout = Screen(federation, self._options), scenario.network.failure_timeout
-        self.transport = TcpTransport(switchboard, self.peers, screen, report, timeout)
+        validator, timeout = MessageValidator(federation, self._options), scenario.network.failure_timeout
+        self.transport = TcpTransport(manager, self.peers, validator, report, timeout)
         host = RealHost(index, index < scenario.clients, trainer, self.transport)
         first = federation.cut(self._options, trainer.first_weights())
         # Codecs count from the first weights, whatever the node holds now.
         start = Weights(first.shared, (saved or first).private)
         self.node = federation.node(index, self._options, start, host, self.transport)
         self.node.shared = (saved or first).shared
-        switchboard.run = number
+        manager.run = number
 
     def stop(self, reason: str | None) -> None:
         if not self.transport.outcome.done():
@@ -64,8 +64,8 @@ class NodePart:
             return await transport.outcome
         finally:
             if not transport.finished:
-                self._switchboard.abandoned.add(self._number)
-            self._switchboard.run = self._number + 1
+                self._manager.abandoned.add(self._number)
+            self._manager.run = self._number + 1
             await transport.close()
 
     async def _act(self) -> None:
@@ -96,7 +96,7 @@ class NodePart:
             transport.come_back(end - start)
             await asyncio.sleep(0)
 
-    async def _keep_cut(self, number: int, cut: Severance) -> None:
+    async def _keep_cut(self, number: int, cut: Partition) -> None:
         for seconds, active in ((cut.start, True), (cut.end, False)):
             if seconds < math.inf:
                 await self._sleep_until(seconds)

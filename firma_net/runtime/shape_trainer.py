@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, cast
 
-from firma_net.learning.trainer import Blueprint, Part, Phase, Trained, Training, Vector, Weights
-from firma_net.wire.blank import Blank
+from firma_net.learning.trainer import ModelProfile, Part, Phase, Trained, Training, Vector, Weights
+from firma_net.wire.shape_only import ShapeOnlyArray
 
 
 class _Done:
@@ -18,19 +18,19 @@ class _Done:
         return self._value
 
 
-class BlankTrainer:
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._size = blueprint.extractor_size + blueprint.head_size
+class ShapeOnlyTrainer:
+    def __init__(self, profile: ModelProfile) -> None:
+        self._size = profile.extractor_size + profile.head_size
 
     def first_weights(self) -> Vector:
-        return cast(Vector, Blank((self._size,)))
+        return cast(Vector, ShapeOnlyArray((self._size,)))
 
     def train(
         self, client: int, weights: Weights, training: Training, round: int, repeat: int = 0
     ) -> Future[Trained]:
         return cast(Future[Any], _Done(Trained(weights, accuracy=1.0)))
 
-    def score(
+    def evaluate(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
     ) -> None:
         """There is nothing to score."""

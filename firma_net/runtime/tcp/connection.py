@@ -1,4 +1,4 @@
-"""One TLS connection, as a sequence of parcels: a tag byte, a 32-bit length, and that many bytes."""
+"""One TLS connection, as a sequence of records: a tag byte, a 32-bit length, and that many bytes."""
 
 import asyncio
 import socket
@@ -24,15 +24,15 @@ _TCP_INFO = struct.Struct("=128xQII8xII40xQ")
 class Tag(IntEnum):
     HELLO = 1
     OPEN = 2  # from the lower node: this is the pair's connection
-    MESSAGE = 3  # a protocol's frame, and the only parcel that counts as a message
-    RECEIPT = 4  # the oldest message that had none has arrived
+    MESSAGE = 3  # a protocol's frame, and the only record that counts as a message
+    ACK = 4  # the oldest message that had none has arrived
     KEEP_ALIVE = 5
     SCORE = 6  # the server's newest model, for a site to score itself with
     GOODBYE = 7
     FAREWELL = 8  # the answer to a goodbye
 
 
-class Line:
+class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
         self._socket: socket.socket = writer.get_extra_info("socket").dup()  # its counters outlast a reset
@@ -72,7 +72,7 @@ class Line:
         return 0 if self._writer.is_closing() else self._writer.transport.get_write_buffer_size()
 
     async def read_envelope(self, limit: int) -> tuple[int, int]:
-        """The next parcel's tag and length. Raises EOFError or OSError if the connection has ended."""
+        """The next record's tag and length. Raises EOFError or OSError if the connection has ended."""
         tag, length = _ENVELOPE.unpack(await self._reader.readexactly(_ENVELOPE.size))
         self.on_bytes()
         if length > limit:
@@ -94,7 +94,7 @@ class Line:
     def wire_bytes(self) -> tuple[int, int]:
         """So far, out and in, as the kernel counts: with TLS, headers, acknowledgements and what went twice.
 
-        Other systems than Linux give only the parcels' own lengths.
+        Other systems than Linux give only the records' own lengths.
         """
         if sys.platform == "linux":
             info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)

@@ -13,7 +13,7 @@ from firma_net.network.model import Network
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, prepare
-from firma_net.runtime.simulation import run_protocol
+from firma_net.runtime.sim.simulation import run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Hashes, Task
 
@@ -30,7 +30,7 @@ def rewired(federation: Federation, scenario: Scenario) -> Federation:
     return replace(federation, scenario=scenario, server_rates=network.describe(scenario.clients))
 
 
-class Bench:
+class LocalExecutor:
     """With no `device` nothing is trained."""
 
     def __init__(self, workers: int | None, device: str | None, hashes: Hashes) -> None:

@@ -41,7 +41,7 @@ class Tally:
     figures: tuple[float, float, float, int] | tuple[()] = ()  # accuracy, worst, Gini and clients scored
 
 
-class Scoreboard:
+class RoundTracker:
     def __init__(self, clients: int, rounds: int) -> None:
         self.scored: list[Tally] = []
         self.accuracies: dict[int, float] = {}  # of the clients that the last scored round counts

@@ -4,9 +4,9 @@ import asyncio
 from contextvars import ContextVar
 from typing import Any
 
+from firma_net.actors.node import Node
 from firma_net.errors import RunError, users_traceback
 from firma_net.protocols.catalogue import definition
-from firma_net.protocols.node import Node
 from firma_net.protocols.options import Options
 
 _failed_tasks: ContextVar[list[asyncio.Task[Any]]] = ContextVar("failed_tasks")

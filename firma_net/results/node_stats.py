@@ -12,7 +12,7 @@ class State(IntEnum):
     OFFLINE = 3
 
 
-class Timesheet:
+class NodeStats:
     """Call `settle` before changing `transfers`, `computing` or `offline`."""
 
     __slots__ = ("_seconds", "_since", "computing", "offline", "received", "sent", "trained", "transfers")

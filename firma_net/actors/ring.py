@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from firma_net.actors.exchange import Gossip
+from firma_net.actors.node import Node
 from firma_net.learning.trainer import Vector
-from firma_net.protocols.gossip import Gossip
-from firma_net.protocols.node import Node
 from firma_net.streams import stream
 from firma_net.wire.message import Message
 
@@ -17,7 +17,7 @@ _PLACE = np.dtype(">u4")  # big-endian, so that orders compare as their bytes do
 
 
 @functools.lru_cache(maxsize=16)
-def seating(seed: int, clients: int, number: int) -> tuple[list[int], list[int]]:
+def permutation(seed: int, clients: int, number: int) -> tuple[list[int], list[int]]:
     """An order that every node works out for itself, and each client's place in it."""
     order = stream(seed, "seating", number).permutation(clients) if number else np.arange(clients)
     return order.tolist(), order.argsort().tolist()
@@ -26,12 +26,12 @@ def seating(seed: int, clients: int, number: int) -> tuple[list[int], list[int]]
 class Ring(Gossip):
     """Starts in the clients' own order. Left is the previous client in the order.
 
-    With several `seatings`, the rounds take turns through that order and seeded shuffles of it.
+    With several `permutations`, the rounds take turns through that order and seeded shuffles of it.
     """
 
-    def __init__(self, node: Node, seatings: int = 1) -> None:
+    def __init__(self, node: Node, permutations: int = 1) -> None:
         super().__init__(node, range(node.clients), ())
-        self._seatings = seatings
+        self._permutations = permutations
         self._take_place(node.index)
 
     async def exchange(self, weights: Vector, **extra: Any) -> tuple[Message | None, Message | None]:
@@ -51,8 +51,8 @@ class Ring(Gossip):
 
     def _begin_round(self) -> None:
         node = self.node
-        if self._seatings > 1 and node.round:
-            order, places = seating(node.terms.seed, node.clients, (node.round - 1) % self._seatings)
+        if self._permutations > 1 and node.round:
+            order, places = permutation(node.terms.seed, node.clients, (node.round - 1) % self._permutations)
             self._sit(order, places[node.index])
         for peer in self._post.peers.values():
             proposal = peer.channel.standing

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from firma_net.learning.trainer import Phase, Trainer, Vector, Weights
-from firma_net.results.scoreboard import Score
+from firma_net.results.round_tracker import Score
 
 MOST_POOLED = 32
 
@@ -14,7 +14,7 @@ def _evenly_spread(clients: Sequence[int]) -> list[int]:
     return [clients[place * len(clients) // count] for place in range(count)]
 
 
-class Judge:
+class Evaluator:
     def __init__(self, trainer: Trainer, first: Weights, clients: int, tuning: Phase | None) -> None:
         self._trainer, self._tuning = trainer, tuning
         self._heads = [first.private] * clients
@@ -55,5 +55,5 @@ class Judge:
         }
 
     def _submit(self, clients: Sequence[int], weights: Weights, *, pooled: bool = False) -> Score | None:
-        accuracies = self._trainer.score(clients, weights, tuning=self._tuning, pooled=pooled)
+        accuracies = self._trainer.evaluate(clients, weights, tuning=self._tuning, pooled=pooled)
         return Score(clients, accuracies) if accuracies else None

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from firma_net.wire.channel import Channel, Frame
+from firma_net.wire.coder import Frame, FrameCoder
 from firma_net.wire.message import Message
 
 T = TypeVar("T")
@@ -21,17 +21,17 @@ NEVER = (-1, 0)
 
 
 class Transport(Protocol):
-    """Reliable, ordered connections to peers. It reports what happens on them to a `Post`."""
+    """Reliable, ordered connections to peers. It reports what happens on them to a `Mailbox`."""
 
     failure_timeout: float
 
-    def attach(self, post: "Post") -> None: ...
+    def attach(self, post: "Mailbox") -> None: ...
 
     def dial(self, peer: int) -> None:
         """Connect, and keep watching: from now on, the peer's silence counts."""
 
     def ready(self, peer: int) -> bool:
-        """Whether a frame can go now. If not, `Post.on_ready` follows when one can."""
+        """Whether a frame can go now. If not, `Mailbox.on_ready` follows when one can."""
 
     def send(self, peer: int, frame: Frame, message: Message) -> None: ...
 
@@ -53,14 +53,14 @@ class Peer:
         "told",
     )
 
-    def __init__(self, index: int, channel: Channel) -> None:
+    def __init__(self, index: int, channel: FrameCoder) -> None:
         self.index = index
         self.inbox: list[Message] = []
         self.gone = False  # silent for too long, or departed
         self.departed = False
         self.start_afresh(channel)
 
-    def start_afresh(self, channel: Channel) -> None:
+    def start_afresh(self, channel: FrameCoder) -> None:
         self.channel = channel
         self.heard = False  # on this connection
         self.outbox: deque[Message] | None = None
@@ -68,8 +68,8 @@ class Peer:
         self.told = self.asked = self.request = NEVER
 
 
-class Post:
-    def __init__(self, transport: Transport, new_channel: Callable[[], Channel]) -> None:
+class Mailbox:
+    def __init__(self, transport: Transport, new_channel: Callable[[], FrameCoder]) -> None:
         self.peers: dict[int, Peer] = {}
         self.online = True
         self.was_away = False  # for so long that the others may have gone on without this node

@@ -12,9 +12,9 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
+from firma_net.actors.mailbox import NEVER, Peer
+from firma_net.actors.node import Node
 from firma_net.learning.trainer import Vector
-from firma_net.protocols.node import Node
-from firma_net.protocols.post import NEVER, Peer
 from firma_net.wire.message import WEIGHTS, Fields, Message
 
 Heard = list[Message | None]  # a value from each side

@@ -9,13 +9,13 @@ Invariants:
 
 from collections import deque
 
+from firma_net.actors.mailbox import Mailbox
 from firma_net.network.clock import Clock, Timer
-from firma_net.network.faults import Severance
+from firma_net.network.faults import Partition
 from firma_net.network.model import Network
 from firma_net.network.stream import Transfer
-from firma_net.protocols.post import Post
 from firma_net.results.recorder import Recorder
-from firma_net.wire.channel import Frame
+from firma_net.wire.coder import Frame
 from firma_net.wire.message import Message
 
 
@@ -26,9 +26,9 @@ class Wiring:
         self.clock, self.network, self.recorder = clock, network, recorder
         self.failure_timeout = failure_timeout
         self.endpoints = [Endpoint(self, node) for node in range(len(recorder.names))]
-        self.cuts: list[Severance] = []
+        self.cuts: list[Partition] = []
 
-    def set_cut(self, cut: Severance, active: bool) -> None:
+    def set_cut(self, cut: Partition, active: bool) -> None:
         self.cuts = [*self.cuts, cut] if active else [other for other in self.cuts if other is not cut]
         for connection in self._connections():
             if cut.separates(*(lane.source.node for lane in connection.lanes)):
@@ -53,7 +53,7 @@ class Endpoint:
         self.lanes: dict[int, Lane] = {}
         self.online, self.finished = True, False
 
-    def attach(self, post: Post) -> None:
+    def attach(self, post: Mailbox) -> None:
         self.post = post
 
     def dial(self, peer: int) -> None:

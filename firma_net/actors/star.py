@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from firma_net.actors.mailbox import Peer
+from firma_net.actors.node import Node
 from firma_net.learning.trainer import Vector
-from firma_net.protocols.node import Node
-from firma_net.protocols.post import Peer
 from firma_net.wire.message import UPDATE, WEIGHTS, Message
 
 UNDONE = "undone"  # the kind of a reply whose training diverged

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from firma_net.protocols.allreduce import CHUNK
+from firma_net.actors.allreduce import CHUNK
+from firma_net.actors.star import UNDONE
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.protocols.fibfl import FibflOptions
 from firma_net.protocols.options import Options
 from firma_net.protocols.ordering import HISTOGRAMS
-from firma_net.protocols.star import UNDONE
 from firma_net.runtime.federation import Federation
 from firma_net.wire.frame import MAX_FRAME_BYTES, FrameError
 from firma_net.wire.message import UPDATE, WEIGHTS, Message
@@ -18,7 +18,7 @@ MOST_STEPS = 1 << 20  # in a round of a user's protocol
 MOST_SAMPLES = 2**40
 
 
-class Screen:
+class MessageValidator:
     """Of a user's protocol, it knows the kinds that `Ring`, `Graph` and `Star` send, and not their extras."""
 
     def __init__(self, federation: Federation, options: Options) -> None:
@@ -44,7 +44,7 @@ class Screen:
             raise FrameError(f"a message of kind {message.kind!r:.40} lacks a field, or has a wrong one")
 
     def _fits(self, kind: str, fields: dict[str, Any]) -> bool:
-        # `Channel.decode` has seen to it that weights with no offset are a whole model's.
+        # `FrameCoder.decode` has seen to it that weights with no offset are a whole model's.
         kind = UPDATE if kind == UNDONE else kind
         if kind in (WEIGHTS, UPDATE) and (kind not in fields or "offset" in fields):
             return False

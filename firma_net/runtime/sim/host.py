@@ -6,20 +6,20 @@ in simulated time train side by side, and the host's own speed never reaches a r
 
 import asyncio
 
-from firma_net.learning.trainer import Blueprint, Part, Trained, Trainer, Training, Weights
+from firma_net.learning.trainer import ModelProfile, Part, Trained, Trainer, Training, Weights
 from firma_net.network.clock import Clock, Timer
 from firma_net.results.recorder import Recorder
-from firma_net.runtime.judge import Judge
+from firma_net.runtime.evaluator import Evaluator
 from firma_net.runtime.presence import Presence
 
 
 class SimulatedHost:
     def __init__(
-        self, node: int, speed: float, samples: int, blueprint: Blueprint, trainer: Trainer, judge: Judge,
+        self, node: int, speed: float, samples: int, profile: ModelProfile, trainer: Trainer, evaluator: Evaluator,
         clock: Clock, recorder: Recorder, presence: Presence,
     ) -> None:  # fmt: skip
-        self._node, self._speed, self._samples, self._blueprint = node, speed, samples, blueprint
-        self._trainer, self._judge, self._clock, self._recorder = trainer, judge, clock, recorder
+        self._node, self._speed, self._samples, self._profile = node, speed, samples, profile
+        self._trainer, self._evaluator, self._clock, self._recorder = trainer, evaluator, clock, recorder
         self._presence, self._online = presence, True
         self._work: asyncio.Future[None] | None = None
         self._timer: Timer | None = None
@@ -28,9 +28,9 @@ class SimulatedHost:
         if not self._samples:
             raise ValueError("the server has no data to train on")
         job = self._trainer.train(self._node, weights, training, round, repeat)
-        await self.compute(self._blueprint.operations(training, self._samples), round)
+        await self.compute(self._profile.operations(training, self._samples), round)
         trained = job.result()
-        self._judge.note_head(self._node, trained.weights.private)
+        self._evaluator.note_head(self._node, trained.weights.private)
         self._recorder.trained(self._node, round, trained.diverged)
         return trained
 
@@ -74,24 +74,24 @@ class SimulatedHost:
         self._trainer.forget(self._node, part)
 
     def round_ended(self, round: int, weights: Weights, phase: str, participants: list[int]) -> None:
-        board, now = self._recorder.board, self._clock.now
+        tracker, now = self._recorder.tracker, self._clock.now
         self._recorder.now = now
         if self._samples:
-            score = self._judge.score(
-                self._node, weights, final=round == self._recorder.heading.planned_rounds
+            score = self._evaluator.score(
+                self._node, weights, final=round == self._recorder.info.planned_rounds
             )
-            board.client_ended(self._node, round, now, phase, bool(participants), score)
+            tracker.client_ended(self._node, round, now, phase, bool(participants), score)
         else:
-            board.server_ended(round, now, participants, self._judge.score_all(weights))
+            tracker.server_ended(round, now, participants, self._evaluator.score_all(weights))
 
     def rounds_skipped(self, last: int, weights: Weights | None) -> None:
-        score = self._judge.score(self._node, weights) if weights else None
-        self._recorder.board.client_passed(self._node, last, score)
+        score = self._evaluator.score(self._node, weights) if weights else None
+        self._recorder.tracker.client_passed(self._node, last, score)
 
     def deadline_passed(self) -> bool:
         late = self._work is not None and self._samples > 0
         if late and self._online:
-            self._recorder.board.set_late(self._node)
+            self._recorder.tracker.set_late(self._node)
         return late
 
     def set_isolated(self, isolated: bool) -> None:

@@ -18,8 +18,8 @@ from typing import Protocol
 from pydantic import BaseModel, Field, ValidationError
 
 from firma_net.errors import InputError
+from firma_net.runtime.tcp.connection import Connection, Tag
 from firma_net.runtime.tcp.keys import Credentials
-from firma_net.runtime.tcp.line import Line, Tag
 from firma_net.runtime.tcp.peers import Address
 from firma_net.settings import SERVER
 from firma_net.wire.frame import FrameError
@@ -40,7 +40,7 @@ class Hello(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 class Party(Protocol):
-    """A run's transport, as the switchboard sees it."""
+    """A run's transport, as the manager sees it."""
 
     def now(self) -> float: ...
 
@@ -50,7 +50,7 @@ class Party(Protocol):
 
     def heard_of(self, peer: int, *, finished: bool) -> None: ...
 
-    def adopt(self, peer: int, line: Line) -> None: ...
+    def adopt(self, peer: int, connection: Connection) -> None: ...
 
 
 def pauses() -> Iterator[float]:
@@ -61,7 +61,7 @@ def pauses() -> Iterator[float]:
         pause = min(pause * 1.5, 0.5)
 
 
-class Switchboard:
+class ConnectionManager:
     def __init__(
         self, node: int, names: Sequence[str], addresses: Mapping[int, Address], credentials: Credentials,
         terms: Mapping[str, str], say: Say,
@@ -123,13 +123,15 @@ class Switchboard:
         with contextlib.ExitStack() as unless_adopted:
             try:
                 async with asyncio.timeout(HANDSHAKE_SECONDS):
-                    line = await Line.secure(plain, context)
-                    unless_adopted.callback(line.close)
-                    peer = next((p for p in self._addresses if self.names[p] == line.peer), self.node)
+                    connection = await Connection.secure(plain, context)
+                    unless_adopted.callback(connection.close)
+                    peer = next((p for p in self._addresses if self.names[p] == connection.peer), self.node)
                     if called is not None and peer != called:
                         where = self._addresses[called]
-                        self.complain(called, "key", f"is not at {where}: node {line.peer} answers there")
-                    elif peer != self.node and await self._greet(peer, line):
+                        self.complain(
+                            called, "key", f"is not at {where}: node {connection.peer} answers there"
+                        )
+                    elif peer != self.node and await self._greet(peer, connection):
                         unless_adopted.pop_all()
             except ssl.SSLCertVerificationError as error:
                 if called is not None:
@@ -137,8 +139,8 @@ class Switchboard:
             except (OSError, EOFError, FrameError, ValidationError):
                 pass
 
-    async def _greet(self, peer: int, line: Line) -> bool:
-        """True if the transport took the line."""
+    async def _greet(self, peer: int, connection: Connection) -> bool:
+        """True if the transport took the connection."""
         party, run = self.party, self.run
         if party and not party.reaches(peer):
             return False
@@ -146,9 +148,9 @@ class Switchboard:
         ours = Hello(
             terms=self._terms, run=run, abandoned=frozenset(self.abandoned), clock=clock, joining=bool(party)
         )
-        line.write(Tag.HELLO, ours.model_dump_json().encode())
-        tag, length = await line.read_envelope(_HELLO_BYTES)
-        theirs = Hello.model_validate_json(await line.read_payload(length))
+        connection.write(Tag.HELLO, ours.model_dump_json().encode())
+        tag, length = await connection.read_envelope(_HELLO_BYTES)
+        theirs = Hello.model_validate_json(await connection.read_payload(length))
         if tag != Tag.HELLO or not self._agrees(peer, theirs):
             return False
         self._seen[peer] = theirs, time.monotonic()
@@ -160,10 +162,10 @@ class Switchboard:
         if self.node < peer:
             if party.connected(peer):
                 return False
-            line.write(Tag.OPEN)
-        elif await line.read_envelope(0) != (Tag.OPEN, 0) or party is not self.party:
+            connection.write(Tag.OPEN)
+        elif await connection.read_envelope(0) != (Tag.OPEN, 0) or party is not self.party:
             return False
-        party.adopt(peer, line)
+        party.adopt(peer, connection)
         return True
 
     def _agrees(self, peer: int, theirs: Hello) -> bool:
@@ -176,7 +178,7 @@ class Switchboard:
                 self.complain(peer, "terms", text)
         return not differing
 
-    async def roll_call(self, peers: Collection[int], wait: float, silence: float) -> float | None:
+    async def rendezvous(self, peers: Collection[int], wait: float, silence: float) -> float | None:
         """Wait for `peers` to reach this run. Returns its clock, or None if none of them ever answered.
 
         One that was never heard from gets `wait` seconds, and another `silence`. Once a peer has

@@ -15,7 +15,7 @@ _LIKE = {np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.copy, np.c
 _REDUCTIONS = {np.sum, np.mean, np.average, np.median, np.min, np.max, np.std, np.var, np.linalg.norm}
 
 
-class Blank(np.lib.mixins.NDArrayOperatorsMixin):
+class ShapeOnlyArray(np.lib.mixins.NDArrayOperatorsMixin):
     """Takes elementwise arithmetic, slices, stacking and reductions. Asking for a value is an error."""
 
     __slots__ = ("dtype", "shape", "size")
@@ -24,15 +24,15 @@ class Blank(np.lib.mixins.NDArrayOperatorsMixin):
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
 
     def __repr__(self) -> str:
-        return f"Blank({self.shape}, {self.dtype})"
+        return f"ShapeOnlyArray({self.shape}, {self.dtype})"
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: Any) -> "Blank":
+    def __getitem__(self, index: Any) -> "ShapeOnlyArray":
         if type(index) is slice:
-            return Blank((len(range(self.shape[0])[index]), *self.shape[1:]), self.dtype)
-        return Blank(self._phantom()[index].shape, self.dtype)
+            return ShapeOnlyArray((len(range(self.shape[0])[index]), *self.shape[1:]), self.dtype)
+        return ShapeOnlyArray(self._phantom()[index].shape, self.dtype)
 
     def __setitem__(self, index: Any, value: Any) -> None: ...
 
@@ -40,10 +40,12 @@ class Blank(np.lib.mixins.NDArrayOperatorsMixin):
         """A real array of this shape that takes no memory, for numpy to work out shapes on."""
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
-    def _arithmetic(self, other: Any) -> "Blank":
+    def _arithmetic(self, other: Any) -> "ShapeOnlyArray":
         """The common cases, without the cost of numpy's dispatch."""
         kind = type(other)
-        same = kind is float or (kind is Blank and other.shape == self.shape and other.dtype is _FLOAT32)
+        same = kind is float or (
+            kind is ShapeOnlyArray and other.shape == self.shape and other.dtype is _FLOAT32
+        )
         return (
             self if same and self.dtype is _FLOAT32 else self.__array_ufunc__(np.add, "__call__", self, other)
         )
@@ -56,7 +58,7 @@ class Blank(np.lib.mixins.NDArrayOperatorsMixin):
         shape = np.broadcast_shapes(*(getattr(value, "shape", ()) for value in inputs))
         samples = [np.ones((), value.dtype) if hasattr(value, "dtype") else value for value in inputs]
         with np.errstate(all="ignore"):
-            return Blank(shape, ufunc(*samples).dtype)
+            return ShapeOnlyArray(shape, ufunc(*samples).dtype)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
         first = args[0]
@@ -66,26 +68,28 @@ class Blank(np.lib.mixins.NDArrayOperatorsMixin):
             return first._reduce(*args[1:2] or [options.get("axis")])
         if function is np.where and len(args) == 3:
             shape = np.broadcast_shapes(*(getattr(value, "shape", ()) for value in args))
-            return Blank(shape, np.result_type(*(getattr(value, "dtype", value) for value in args[1:])))
+            return ShapeOnlyArray(
+                shape, np.result_type(*(getattr(value, "dtype", value) for value in args[1:]))
+            )
         if function is np.stack and len(args) == 1 and not options.get("axis"):
-            return Blank((len(first), *self.shape), self.dtype)
+            return ShapeOnlyArray((len(first), *self.shape), self.dtype)
         if function is np.concatenate and len(self.shape) == 1:
-            return Blank((sum(map(len, first)),), self.dtype)
+            return ShapeOnlyArray((sum(map(len, first)),), self.dtype)
         return _refuse(f"numpy.{function.__name__}")
 
-    def _reduce(self, axis: int | None = None) -> "Blank":
-        return Blank(() if axis is None else tuple(np.delete(self.shape, axis).tolist()), self.dtype)
+    def _reduce(self, axis: int | None = None) -> "ShapeOnlyArray":
+        return ShapeOnlyArray(() if axis is None else tuple(np.delete(self.shape, axis).tolist()), self.dtype)
 
     sum = mean = min = max = std = _reduce
 
-    def copy(self) -> "Blank":
+    def copy(self) -> "ShapeOnlyArray":
         return self
 
-    def astype(self, dtype: DTypeLike, copy: bool = True) -> "Blank":
-        return self if dtype == self.dtype else Blank(self.shape, np.dtype(dtype))
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> "ShapeOnlyArray":
+        return self if dtype == self.dtype else ShapeOnlyArray(self.shape, np.dtype(dtype))
 
-    def reshape(self, *shape: Any) -> "Blank":
-        return Blank(self._phantom().reshape(*shape).shape, self.dtype)
+    def reshape(self, *shape: Any) -> "ShapeOnlyArray":
+        return ShapeOnlyArray(self._phantom().reshape(*shape).shape, self.dtype)
 
 
 def _refuse(what: str, *_: Any, **__: Any) -> NoReturn:
@@ -95,4 +99,4 @@ def _refuse(what: str, *_: Any, **__: Any) -> NoReturn:
 
 
 for _name in ("__bool__", "__float__", "__int__", "__array__", "__iter__"):
-    setattr(Blank, _name, functools.partial(_refuse, "this step"))
+    setattr(ShapeOnlyArray, _name, functools.partial(_refuse, "this step"))

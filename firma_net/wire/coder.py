@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from firma_net.wire.blank import Blank
 from firma_net.wire.codecs import Codec, Half, Quantiser, Vector
 from firma_net.wire.frame import FrameError, measure, pack, unpack
 from firma_net.wire.message import UPDATE, WEIGHTS, Fields, Message
+from firma_net.wire.shape_only import ShapeOnlyArray
 
 
 @dataclass(slots=True)
-class Sketch:
+class SizedFrame:
     """Stands for a frame when the arrays are blank: the message itself, and the length of its frame."""
 
     message: Message
@@ -32,10 +32,10 @@ class Sketch:
         return self.size
 
 
-Frame = bytes | Sketch
+Frame = bytes | SizedFrame
 
 
-class Channel:
+class FrameCoder:
     __slots__ = ("_buffers", "_codec", "_first", "_heard", "_residual", "_said", "_sent_standing", "standing")
 
     def __init__(self, codec: Codec | None, first_weights: Vector, buffers: Sequence[range] = ()) -> None:
@@ -54,17 +54,17 @@ class Channel:
             written = message.written = self._write(message, b"")
             if isinstance(written, bytes):  # a message that is kept for repeating holds its arrays once
                 message.fields = unpack(written).fields
-        return written if isinstance(written, bytes) else Sketch(message, written)
+        return written if isinstance(written, bytes) else SizedFrame(message, written)
 
     def _write(self, message: Message, standing: bytes) -> bytes | int:
         if self._codec or standing != message.standing:
             fields = self._compress(self._codec, message) if self._codec else message.fields
             message = Message(message.kind, message.round, message.step, fields, message.asks, standing)
-        return measure(message) if isinstance(self._first, Blank) else pack(message)
+        return measure(message) if isinstance(self._first, ShapeOnlyArray) else pack(message)
 
     def decode(self, frame: Frame) -> Message:
         """Raises FrameError if the frame is malformed, or its weights do not fit the model."""
-        if isinstance(frame, Sketch):
+        if isinstance(frame, SizedFrame):
             self.standing = frame.message.standing
             return frame.message
         message = unpack(frame)
@@ -146,10 +146,11 @@ def _put(fields: Fields, name: str, vector: Any, codec: Codec, fine: bool) -> An
     """Put `vector` into `fields` in coded parts, and return what the receiver will make of them."""
     codec = _finer(codec) if fine else codec
     fields |= {f"{name}.size": vector.size, f"{name}.fine": fine}
-    if isinstance(vector, Blank):
+    if isinstance(vector, ShapeOnlyArray):
         layout = codec.layout(vector.size)
         fields |= {
-            f"{name}.{part}": Blank((size,), np.dtype(dtype)) for part, (size, dtype) in layout.items()
+            f"{name}.{part}": ShapeOnlyArray((size,), np.dtype(dtype))
+            for part, (size, dtype) in layout.items()
         }
         return vector
     parts = codec.encode(vector.astype(np.float32, copy=False))

@@ -1,0 +1,1 @@
+"""What protocols are built on: the node, its mailbox and its rounds, and rings, graphs and stars."""
