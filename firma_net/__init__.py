@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from firma_net.actors.allreduce import all_reduce
-    from firma_net.actors.exchange import Graph
+    from firma_net.actors.graph import Graph
     from firma_net.actors.node import Node
     from firma_net.actors.ring import Ring
     from firma_net.actors.star import Star
@@ -31,7 +31,7 @@ _HOMES = {
     "errors": "InputError RunError",
     "network.model": "time_transfers",
     "actors.allreduce": "all_reduce",
-    "actors.exchange": "Graph",
+    "actors.graph": "Graph",
     "protocols.mixing": "blend",
     "actors.node": "Node",
     "protocols.options": "JointOptions Options TwoPhaseOptions",

@@ -8,6 +8,7 @@ import numpy as np
 
 from firma_net.learning.trainer import ModelProfile, Trained, Weights
 from firma_net.runtime.federation import prepare
+from firma_net.runtime.monitor import RunMonitor
 from firma_net.runtime.sim.simulation import Simulation
 from firma_net.scenario.draft import load_scenario
 
@@ -73,23 +74,21 @@ class Toy:
             )
             self.federation = replace(self.federation, profile=sizes)
         self.trainer = trainer or ToyTrainer()
-        self.recorder = self.federation.recorder(self.options, None)
-        self.simulation = Simulation(
-            self.federation, self.options, self.trainer, self.recorder, threading.Event()
-        )
-        self.nodes, self.frames = self.simulation.nodes, []
-        for endpoint in self.simulation.wiring.endpoints:
-            endpoint.send = self._tapped(endpoint, endpoint.send)
+        self.monitor = RunMonitor(self.federation, self.options, self.trainer)
+        self.recorder, self.simulation = self.monitor.recorder, Simulation(self.monitor, self.trainer)
+        self.nodes, self.frames = [runner.node for runner in self.simulation.runners], []
+        for transport in self.simulation.network.transports:
+            transport.send = self._tapped(transport, transport.send)
 
-    def _tapped(self, endpoint, send):
+    def _tapped(self, transport, send):
         def tap(peer, frame, message):
-            self.frames.append((endpoint.wiring.clock.now, endpoint.node, peer, frame, message))
+            self.frames.append((transport.network.clock.now, transport.node, peer, frame, message))
             send(peer, frame, message)
 
         return tap
 
     def run(self):
-        self.record = self.simulation.run()
+        self.record = self.monitor.finish(self.simulation.run(threading.Event()))
         return self
 
     def weights(self, clients=None):

@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 import numpy as np
 from harness import Toy
 
-from firma_net.actors.mailbox import KEPT
+from firma_net.actors.mailbox import EXCHANGE_CAPACITY
 from firma_net.protocols.catalogue import BUILT_IN
 
 
@@ -57,7 +57,7 @@ def check_schedule(seed):
     protocol, scenario = random_scenario(seed)
     toy = Toy(protocol, **scenario)
     for node in toy.nodes:
-        node.post.send = _bounded(node.post.send)
+        node.context.mailbox.send = _bounded(node.context.mailbox.send)
     record, trainer, rounds = toy.run().record, toy.trainer, toy.scenario.rounds
 
     # It finishes, unless what it needs is gone for good.
@@ -109,6 +109,6 @@ def _lost_touch(toy, client):
 def _bounded(send):
     def checked(peer, message):
         send(peer, message)
-        assert len(peer.inbox) <= KEPT and len(peer.outbox or ()) <= KEPT
+        assert max(len(peer.inbox), len(peer.outbox or ())) <= EXCHANGE_CAPACITY
 
     return checked

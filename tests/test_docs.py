@@ -39,9 +39,7 @@ def command(line, folder):
 
 
 def test_the_protocol_in_the_docs_runs_as_it_is_printed(tmp_path):
-    (code,), (scenario,), (commands,) = (
-        blocks("docs/extending.md", kind) for kind in ("python", "yaml", "sh")
-    )
+    code, scenario, commands = (blocks("docs/extending.md", kind)[0] for kind in ("python", "yaml", "sh"))
     assert len(code.splitlines()) < 40
     assert code.partition("\n")[2] == (ROOT / "scenarios/examples/dpsgd.py").read_text()
     (tmp_path / "dpsgd.py").write_text(code)
@@ -52,6 +50,19 @@ def test_the_protocol_in_the_docs_runs_as_it_is_printed(tmp_path):
         trained["simulated_seconds"],
         trained["wire_bytes"],
     ]
+
+
+def test_the_asynchronous_star_in_the_docs_runs_simulated_and_on_sockets(tmp_path):
+    code, scenario, commands = (blocks("docs/extending.md", kind)[1] for kind in ("python", "yaml", "sh"))
+    assert code.partition("\n")[2] == (ROOT / "scenarios/examples/fedasync.py").read_text()
+    (tmp_path / "fedasync.py").write_text(code)
+    (tmp_path / "fedasync.yaml").write_text(scenario)
+    for line in commands.splitlines():
+        in_rounds, by_clock = command(line, tmp_path)
+        assert not in_rounds["partial"] and not by_clock["partial"]
+        assert in_rounds["simulated_seconds"] == 3 == pytest.approx(by_clock["simulated_seconds"], abs=0.5)
+        assert (by_clock["by_clock"], by_clock["rounds"], by_clock["clients_scored"]) == (True, 20, 4)
+        assert by_clock["accuracy"] > 0.7 and by_clock["recorded"]["staleness"]["mean"] > 0
 
 
 def test_the_commands_of_the_scenario_page_run(tmp_path):

@@ -9,29 +9,29 @@ from firma_net.actors.ring import LEFT, Ring
 from firma_net.learning.trainer import Vector
 from firma_net.wire.message import WEIGHTS, Fields
 
-CHUNK = "chunk"
+CHUNK, EMPTY = "chunk", "empty"
 
 
 async def all_reduce(ring: Ring, weights: Vector) -> Vector:
     node, count = ring.node, ring.node.clients
-    weights = node.as_float32(weights)
+    weights = node.context.model.as_float32(weights)
     places: dict[int, int] = {}
     # The best version of each chunk so far, with the means in one vector: N small arrays would double it.
     means = weights.copy()
     samples, contributors = [float(node.samples)] * count, [1 << node.index] * count
 
-    def stretch(number: int) -> slice:
+    def chunk(number: int) -> slice:
         return slice(weights.size * number // count, weights.size * (number + 1) // count)
 
     def offer(peer: int, side: int | None) -> tuple[str, Fields]:
         if side == LEFT:  # it needs nothing from us, but must be asked
-            return "empty", {}
+            return EMPTY, {}
         if peer not in places:
             places[peer] = ring.order.index(peer)
         number = (places[peer] - 1 - step) % count
         return CHUNK, {
-            WEIGHTS: means[stretch(number)].copy(),
-            "offset": stretch(number).start,
+            WEIGHTS: means[chunk(number)].copy(),
+            "offset": chunk(number).start,
             "number": number,
             "samples": samples[number],
             "contributors": contributors[number].to_bytes((count + 7) // 8),
@@ -46,8 +46,8 @@ async def all_reduce(ring: Ring, weights: Vector) -> Vector:
         theirs = int.from_bytes(message["contributors"])
         if not theirs >> node.index & 1:
             total = weight + node.samples
-            mean = mean * (weight / total) + weights[stretch(number)] * (node.samples / total)
+            mean = mean * (weight / total) + weights[chunk(number)] * (node.samples / total)
             weight, theirs = total, theirs | 1 << node.index
         if theirs.bit_count() > contributors[number].bit_count():
-            means[stretch(number)], samples[number], contributors[number] = mean, weight, theirs
+            means[chunk(number)], samples[number], contributors[number] = mean, weight, theirs
     return means

@@ -1,23 +1,26 @@
-"""A node's mail: what it knows of each peer, what has come in, and what waits to go out.
+"""A node's mail: what it knows of each peer, and on each named channel what has come in and waits to go out.
 
 Invariants:
-- Of each peer's messages the newest two are kept, and of those waiting to be sent likewise. A peer in
-  lock-step can be one step ahead, so one would be too few.
-- A message is encoded when its turn comes, so a channel never counts on one that was dropped.
+- A channel keeps the newest `capacity` messages from each peer, and as many that wait to go to it. For an
+  exchange that is two, since a peer in lock-step can be one step ahead, and a newer value replaces an older.
+- Direct messages outlive a broken connection, and arrive once and in order. Any drop is recorded.
+- A message is encoded when its turn comes, so a codec never counts on one that was dropped.
 - Nothing that waits is woken while the node is offline.
 """
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar
 
 from firma_net.wire.coder import Frame, FrameCoder
-from firma_net.wire.message import Message
+from firma_net.wire.frame import FrameError, unpack
+from firma_net.wire.message import DIRECT, Message
 
 T = TypeVar("T")
-KEPT = 2
-NEVER = (-1, 0)
+EXCHANGE_CAPACITY, DIRECT_CAPACITY = 2, 64
+MAX_CHANNELS = 64
+NEVER = (-1, 0)  # a (round, step) before all others
 
 
 class Transport(Protocol):
@@ -25,7 +28,7 @@ class Transport(Protocol):
 
     failure_timeout: float
 
-    def attach(self, post: "Mailbox") -> None: ...
+    def attach(self, mailbox: "Mailbox") -> None: ...
 
     def dial(self, peer: int) -> None:
         """Connect, and keep watching: from now on, the peer's silence counts."""
@@ -38,115 +41,192 @@ class Transport(Protocol):
     def say_goodbye(self) -> None:
         """Tell each peer, after the frames that were sent to it, that this node has finished."""
 
+    def set_online(self, online: bool, outage_seconds: float) -> None: ...
+
 
 class Peer:
-    __slots__ = (
-        "asked",
-        "channel",
-        "departed",
-        "gone",
-        "heard",
-        "inbox",
-        "index",
-        "outbox",
-        "request",
-        "told",
-    )
+    __slots__ = ("departed", "gone", "heard", "index", "queues")
 
-    def __init__(self, index: int, channel: FrameCoder) -> None:
+    def __init__(self, index: int) -> None:
         self.index = index
-        self.inbox: list[Message] = []
-        self.gone = False  # silent for too long, or departed
-        self.departed = False
-        self.start_afresh(channel)
+        self.gone = False  # it has been silent for too long, or has departed
+        self.departed = False  # it has said goodbye
+        self.heard = False  # on the present connection
+        self.queues: list[PeerQueue] = []
 
-    def start_afresh(self, channel: FrameCoder) -> None:
-        self.channel = channel
-        self.heard = False  # on this connection
+
+class PeerQueue:
+    """One channel's messages from and to one peer."""
+
+    __slots__ = ("asked", "channel", "coder", "inbox", "last_sequence", "outbox", "peer", "request", "told")
+
+    def __init__(self, channel: "Channel", peer: Peer, coder: FrameCoder) -> None:
+        self.channel, self.peer, self.coder = channel, peer, coder
+        self.inbox: list[Message] = []
         self.outbox: deque[Message] | None = None
+        self.last_sequence = -1  # of the direct messages received
         # The latest (round, step) on this connection: that we sent, that we asked for, that it asked for.
         self.told = self.asked = self.request = NEVER
 
+    def reset(self, coder: FrameCoder) -> None:
+        """The connection has broken. An exchange will offer its value again, so only direct messages stay."""
+        self.coder = coder
+        self.told = self.asked = self.request = NEVER
+        if self.outbox:
+            self.outbox = deque(message for message in self.outbox if message.kind == DIRECT)
+
+
+class Channel:
+    """Keeps one conversation apart from the others, so that a node can be in a ring and a star at once."""
+
+    def __init__(self, mailbox: "Mailbox", name: str) -> None:
+        self._mailbox, self.name = mailbox, name
+        self.capacity = EXCHANGE_CAPACITY
+        self.queues: dict[int, PeerQueue] = {}
+        self.arrivals: deque[PeerQueue] = deque()  # one entry for each unread direct message
+        self.observer: Callable[[PeerQueue], None] = lambda queue: None  # it is told all news of a peer
+
+    def queue(self, index: int) -> PeerQueue:
+        if index not in self.queues:
+            peer = self._mailbox.peer(index)
+            self.queues[index] = PeerQueue(self, peer, self._mailbox.new_coder())
+            peer.queues.append(self.queues[index])
+        return self.queues[index]
+
 
 class Mailbox:
-    def __init__(self, transport: Transport, new_channel: Callable[[], FrameCoder]) -> None:
+    def __init__(
+        self,
+        index: int,
+        transport: Transport,
+        new_coder: Callable[[], FrameCoder],
+        validate: Callable[[Message], None],
+        on_drop: Callable[[], None],
+    ) -> None:
         self.peers: dict[int, Peer] = {}
         self.online = True
         self.was_away = False  # for so long that the others may have gone on without this node
+        self.new_coder = new_coder
+        self._index, self._transport, self._validate, self._on_drop = index, transport, validate, on_drop
         self._cut_off = False  # a silence left it with no live connection, and nothing has come since
-        self.failure_timeout = transport.failure_timeout
-        self.observer: Callable[[Peer], None] = lambda peer: None  # told of all news of a peer
-        self._transport, self._new_channel = transport, new_channel
-        self._condition: Callable[[], Any] | None = None
-        self._waiter: asyncio.Future[Any]
+        self._channels: dict[str, Channel] = {}
+        self._waiters: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         transport.attach(self)
 
-    # What protocols call.
+    # What the node calls.
+
+    def channel(self, name: str) -> Channel:
+        if name not in self._channels:
+            if len(self._channels) == MAX_CHANNELS:
+                raise FrameError(f"a node can have at most {MAX_CHANNELS} channels")
+            self._channels[name] = Channel(self, name)
+        return self._channels[name]
 
     def peer(self, index: int) -> Peer:
         if index not in self.peers:
-            self.peers[index] = Peer(index, self._new_channel())
+            self.peers[index] = Peer(index)
             self._transport.dial(index)
         return self.peers[index]
 
-    def send(self, peer: Peer, message: Message) -> None:
-        peer.told = message.round, message.step
-        if peer.outbox:
-            peer.outbox.append(message)
-        elif self._transport.ready(peer.index):
-            self._transport.send(peer.index, peer.channel.encode(message), message)
+    def send(self, queue: PeerQueue, message: Message) -> None:
+        """Send it now, or else when the connection is ready."""
+        message.sender, queue.told = self._index, (message.round, message.step)
+        if queue.outbox:
+            queue.outbox.append(message)
+            direct = message.kind == DIRECT
+            if len(queue.outbox) > (DIRECT_CAPACITY if direct else queue.channel.capacity):
+                queue.outbox.popleft()
+                if direct:
+                    self._on_drop()
+        elif self._transport.ready(queue.peer.index):
+            self._transport.send(queue.peer.index, queue.coder.encode(message), message)
         else:
-            peer.outbox = deque([message], KEPT)
+            queue.outbox = deque([message])
 
     def until(self, condition: Callable[[], T | None]) -> asyncio.Future[T]:
         """The first answer other than None that `condition` gives, asked now and whenever there is news."""
-        self._condition = condition
-        self._waiter = asyncio.Future()
-        self.check()
-        return self._waiter
+        future: asyncio.Future[T] = asyncio.Future()
+        if self.online and (answer := condition()) is not None:
+            future.set_result(answer)
+        else:
+            self._waiters = [*(w for w in self._waiters if not w[1].done()), (condition, future)]
+        return future
 
     def check(self) -> None:
-        if self._condition is None or not self.online:
-            return
-        answer = None if self._waiter.done() else self._condition()
-        if answer is not None:
-            self._condition = None
-            self._waiter.set_result(answer)
+        for condition, future in self._waiters if self.online else ():
+            if not future.done() and (answer := condition()) is not None:
+                future.set_result(answer)
 
     def awaited(self) -> list[int]:
         """While the node waits for mail, the peers that are there and have sent none."""
-        return [p.index for p in self.peers.values() if self._condition and not p.gone and not p.inbox]
+        if all(future.done() for _, future in self._waiters):
+            return []
+        return [p.index for p in self.peers.values() if not p.gone and not any(q.inbox for q in p.queues)]
 
     async def close(self) -> None:
-        await self.until(lambda: None if any(p.outbox and not p.gone for p in self.peers.values()) else True)
+        def flushed() -> bool | None:
+            waiting = (queue.outbox for peer in self.peers.values() if not peer.gone for queue in peer.queues)
+            return None if any(waiting) else True
+
+        await self.until(flushed)
         self._transport.say_goodbye()
 
     # What the transport calls.
 
-    def on_frame(self, index: int, frame: Frame) -> None:
-        peer = self.peers.get(index) or self.peer(index)
-        self.on_message(peer, peer.channel.decode(frame))
+    def read(self, index: int, frame: Frame) -> tuple[PeerQueue, Message]:
+        """Raises FrameError if the frame is malformed, or is none that this run's protocol sends."""
+        message = unpack(frame) if isinstance(frame, bytes) else frame.message
+        channel = self._channels.get(message.channel) or self.channel(message.channel)
+        queue = channel.queues.get(index) or channel.queue(index)
+        if isinstance(frame, bytes):
+            message = queue.coder.decode(message)
+            message.sender = index
+            self._validate(message)
+        else:
+            queue.coder.metadata = message.metadata
+        return queue, message
 
-    def on_message(self, peer: Peer, message: Message) -> None:
-        peer.inbox = [peer.inbox[-1], message] if peer.inbox else [message]
-        peer.heard, self._cut_off = True, False
-        if message.asks:
-            peer.request = message.round, message.step
-        self.observer(peer)
+    def deliver(self, queue: PeerQueue, message: Message) -> None:
+        queue.peer.heard, self._cut_off = True, False
+        if message.kind == DIRECT:
+            self._keep_direct(queue, message)
+        else:
+            queue.inbox.append(message)
+            del queue.inbox[: -queue.channel.capacity]
+            if message.asks:
+                queue.request = message.round, message.step
+        queue.channel.observer(queue)
         self.check()
+
+    def _keep_direct(self, queue: PeerQueue, message: Message) -> None:
+        if message.step <= queue.last_sequence:  # it came before, but its acknowledgement was lost
+            return
+        queue.last_sequence = message.step
+        queue.inbox.append(message)
+        if len(queue.inbox) > DIRECT_CAPACITY:
+            del queue.inbox[0]
+            self._on_drop()
+        else:
+            queue.channel.arrivals.append(queue)
 
     def on_ready(self, index: int) -> None:
-        peer = self.peers[index]
-        while peer.outbox and self._transport.ready(index):
-            message = peer.outbox.popleft()
-            self._transport.send(index, peer.channel.encode(message), message)
+        for queue in self.peers[index].queues:
+            while queue.outbox and self._transport.ready(index):
+                message = queue.outbox.popleft()
+                self._transport.send(index, queue.coder.encode(message), message)
         self.check()
+
+    def on_undelivered(self, index: int, messages: Iterable[Message]) -> None:
+        """These were under way, oldest first, when the connection broke."""
+        for message in reversed([message for message in messages if message.kind == DIRECT]):
+            queue = self._channels[message.channel].queues[index]
+            queue.outbox = deque([message, *(queue.outbox or ())])
 
     def on_silence(self, index: int) -> None:
         self._connection_changed(index, gone=True)
 
     def on_reconnect(self, index: int) -> None:
-        """A new connection has taken the place of a broken one, and whatever was under way is lost."""
+        """A new connection has taken the place of a broken one."""
         self._connection_changed(index, gone=False)
 
     def on_goodbye(self, index: int) -> None:
@@ -157,19 +237,22 @@ class Mailbox:
 
     def on_online(self, after_seconds: float) -> None:
         self.online = True
-        self.was_away |= after_seconds >= self.failure_timeout
-        for peer in self.peers.values():
-            if peer.gone and not peer.departed:  # what we knew is stale: it gets another timeout
+        self.was_away |= after_seconds >= self._transport.failure_timeout
+        for peer in list(self.peers.values()):
+            if peer.gone and not peer.departed:  # what we knew is stale, so it gets another timeout
                 peer.gone = False
-                self.observer(peer)
+                for queue in peer.queues:
+                    queue.channel.observer(queue)
         self.check()
 
     def _connection_changed(self, index: int, *, gone: bool, departed: bool = False) -> None:
         peer = self.peer(index)
-        self.was_away |= self._cut_off and peer.gone and (departed or not gone)
-        peer.gone, peer.departed = gone, departed
-        peer.start_afresh(self._new_channel())
+        if self._cut_off and peer.gone and (departed or not gone):  # its path is back
+            self.was_away = True
+        peer.gone, peer.departed, peer.heard = gone, departed, False
         if gone and not departed:
             self._cut_off = not any(other.heard for other in self.peers.values())
-        self.observer(peer)
+        for queue in peer.queues:
+            queue.reset(self.new_coder())
+            queue.channel.observer(queue)
         self.check()

@@ -3,12 +3,10 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-import numpy as np
-
-from firma_net.actors.mailbox import Peer
+from firma_net.actors.mailbox import PeerQueue
 from firma_net.actors.node import Node
 from firma_net.learning.trainer import Vector
-from firma_net.wire.message import UPDATE, WEIGHTS, Message
+from firma_net.wire.message import STAR, UPDATE, WEIGHTS, Message
 
 UNDONE = "undone"  # the kind of a reply whose training diverged
 
@@ -22,97 +20,100 @@ class Star:
     """The server calls `collect` once a round. A client loops over `models`, and calls `reply` for each."""
 
     def __init__(self, node: Node) -> None:
-        self._node, self._post = node, node.post
-        self._post.observer = self._serve if node.is_server else self._repeat_reply
+        self._node, self._context, self._server = node, node.context, node.server
+        self._mailbox, self._rounds = node.context.mailbox, node.context.rounds
+        self._channel = node.context.open_channel(STAR)
+        self._channel.observer = self._serve if node.is_server else self._repeat_reply
+        self._round = 0  # of the server's latest model
         self._offer: Message | None = None
         self._chosen: set[int] = set()
         self._awaited: set[int] = set()
         self._replies: dict[int, Message] = {}
+
+    # The server's side.
 
     async def collect(self, weights: Vector, fraction: float = 1.0) -> list[Message]:
         """Send `weights` to a seeded `fraction` of the clients. Returns their replies, in client order.
 
         If all of them are gone it turns to others, and with none left it waits for one to come back.
         """
-        node, post, weights = self._node, self._post, self._node.as_float32(weights)
-        self._offer = Message(WEIGHTS, node.round, 0, {WEIGHTS: weights})
+        node, rounds, weights = self._node, self._rounds, self._context.model.as_float32(weights)
+        if not node.is_server or rounds.current == self._round:
+            raise ValueError("only the server calls `collect`, once in each of `node.rounds()`")
+        self._round = rounds.current
+        self._offer = Message(WEIGHTS, self._round, 0, {WEIGHTS: weights}, channel=STAR)
         while True:
             chosen = [c for c in self._choose(share_of(node.clients, fraction)) if c not in self._chosen]
-            await self._charge_coding(weights.size * len(chosen))
+            await self._context.charge_coding(weights.size * len(chosen))
             self._chosen.update(chosen)
             for client in chosen:
-                self._serve(post.peer(client))
-            await post.until(lambda: node.overdue or not self._awaited or None)
+                self._serve(self._channel.queue(client))
+            await self._mailbox.until(lambda: rounds.overdue or not self._awaited or None)
             if not self._replies:
-                await post.until(self._has_a_client)
-            if self._replies or node.overdue:
+                await self._mailbox.until(self._has_a_client)
+            if self._replies or rounds.overdue:
                 break
         replies = {client: reply for client, reply in sorted(self._replies.items()) if reply.kind == UPDATE}
         self._replies, self._chosen, self._awaited = {}, set(), set()
-        node.participants = list(replies)
-        self._bound_buffers(weights, [reply[UPDATE] for reply in replies.values()])
+        rounds.note_heard(replies)
+        self._context.model.bound_buffers(weights, [reply[UPDATE] for reply in replies.values()])
         return list(replies.values())
 
     def _has_a_client(self) -> bool | None:
         """True also if none is worth waiting for: the deadline has passed, or all have finished."""
-        node, peers = self._node, self._post.peers.values()
-        if len(peers) == node.clients and all(peer.departed for peer in peers):
-            node.overdue = True
-        node.set_isolated(len(peers) == node.clients and all(peer.gone for peer in peers))
-        return node.overdue or not node.isolated or None
-
-    def _bound_buffers(self, weights: Vector, updates: list[Vector]) -> None:
-        """A server's momentum must not carry a statistic beyond the values that the nodes have for it."""
-        self._node.buffer_bounds = []
-        for span in (slice(span.start, span.stop) for span in self._node.terms.buffers):
-            values = np.stack([weights[span], *(weights[span] + update[span] for update in updates)])
-            self._node.buffer_bounds.append((span, values.min(axis=0), values.max(axis=0)))
+        rounds, peers = self._rounds, self._mailbox.peers.values()
+        knows_all = len(peers) == self._node.clients
+        if knows_all and all(peer.departed for peer in peers):
+            rounds.stop_waiting()
+        rounds.set_isolated(knows_all and all(peer.gone for peer in peers))
+        return rounds.overdue or not rounds.isolated or None
 
     def _choose(self, count: int) -> list[int]:
-        node, peers = self._node, self._post.peers
+        """Those known to be gone are chosen last."""
+        node, peers = self._node, self._mailbox.peers
         if count == node.clients:
             return list(range(count))
-        drawn = node.random("fraction", node.round).permutation(node.clients).tolist()
+        drawn = node.random("fraction", self._round).permutation(node.clients).tolist()
         return sorted(sorted(drawn, key=lambda client: client in peers and peers[client].gone)[:count])
 
-    def _serve(self, peer: Peer) -> None:
-        client, inbox, peer.inbox = peer.index, peer.inbox, []
+    def _serve(self, queue: PeerQueue) -> None:
+        client, inbox, queue.inbox = queue.peer.index, queue.inbox, []
         if client not in self._chosen or not self._offer:
             return
-        if inbox and inbox[-1].round == self._offer.round and inbox[-1].kind in (UPDATE, UNDONE):
+        if inbox and inbox[-1].round == self._round and inbox[-1].kind in (UPDATE, UNDONE):
             self._replies[client] = inbox[-1]
-        if peer.gone or client in self._replies:
+        if queue.peer.gone or client in self._replies:
             self._awaited.discard(client)
             return
         self._awaited.add(client)
-        if peer.told < (self._offer.round, 0):
-            self._post.send(peer, self._offer)
+        if queue.told < (self._round, 0):
+            self._mailbox.send(queue, self._offer)
+
+    # A client's side.
 
     async def models(self) -> AsyncIterator[Vector]:
         """Each model that the server sends, the newest if several wait, until it says goodbye."""
-        node, server = self._node, self._post.peer(self._node.clients)
+        server = self._channel.queue(self._context.checked_peer(self._server))
 
         def news() -> list[Message] | None:
-            fresh = [m for m in server.inbox if m.round > node.round and m.kind == WEIGHTS]
-            return [] if server.departed else fresh or None
+            fresh = [m for m in server.inbox if m.round > self._round and m.kind == WEIGHTS]
+            return [] if server.peer.departed else fresh or None
 
-        while fresh := await self._post.until(news):
-            node.round, server.inbox, self._offer = fresh[-1].round, [], None
+        while fresh := await self._mailbox.until(news):
+            self._round, server.inbox, self._offer = fresh[-1].round, [], None
+            self._rounds.follow(self._round)
             yield fresh.pop()[WEIGHTS]
 
     async def reply(self, update: Vector, **extra: Any) -> None:
         """Send the change that this client made to the model, and any `extra` numbers, bytes or arrays."""
-        node, update = self._node, self._node.as_float32(update)
-        await self._charge_coding(update.size)
-        kind = UNDONE if node.diverged_in == node.round else UPDATE
-        self._offer = Message(kind, node.round, 1, {UPDATE: update, **extra}, asks=False)
-        self._repeat_reply(self._post.peer(self._node.clients))
+        context = self._context
+        fields = context.checked_fields({UPDATE: update, **extra})
+        await context.charge_coding(update.size)
+        kind = UNDONE if context.model.diverged_in == self._rounds.current else UPDATE
+        self._offer = Message(kind, self._round, 1, fields, asks=False, channel=STAR)
+        self._repeat_reply(self._channel.queue(context.checked_peer(self._server)))
 
-    def _repeat_reply(self, server: Peer) -> None:
+    def _repeat_reply(self, server: PeerQueue) -> None:
         """Send the reply if the server has asked for it on this connection, and for nothing later."""
-        if self._offer and server.told < server.request == (self._offer.round, 0):
-            self._post.send(server, self._offer)
-
-    async def _charge_coding(self, values: int) -> None:
-        if self._node.terms.coding_operations:
-            await self._node.compute(values * self._node.terms.coding_operations)
+        if self._offer and server.told < server.request == (self._round, 0):
+            self._mailbox.send(server, self._offer)

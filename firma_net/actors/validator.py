@@ -1,82 +1,69 @@
-"""What a message from a real peer must look like before a protocol may see it."""
+"""What a message must look like before a protocol may see it, on every transport."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from firma_net.actors.allreduce import CHUNK
+from firma_net.actors.config import RunConfig
 from firma_net.actors.star import UNDONE
-from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.protocols.fibfl import FibflOptions
-from firma_net.protocols.options import Options
-from firma_net.protocols.ordering import HISTOGRAMS
-from firma_net.runtime.federation import Federation
-from firma_net.wire.frame import MAX_FRAME_BYTES, FrameError
-from firma_net.wire.message import UPDATE, WEIGHTS, Message
+from firma_net.wire.frame import FrameError
+from firma_net.wire.message import DIRECT, UPDATE, WEIGHTS, Fields, Message
 
-MOST_STEPS = 1 << 20  # in a round of a user's protocol
-MOST_SAMPLES = 2**40
+MAX_STEPS = 1 << 20  # in one round of a protocol that declares no limit
+MAX_SAMPLES = 2**40
+
+FieldCheck = Callable[[Any], bool]
+
+
+@dataclass(frozen=True)
+class MessageSchema:
+    """The kinds of message that a protocol sends, each with a check for every field that it adds."""
+
+    kinds: Mapping[str, Mapping[str, FieldCheck]]
+    steps: int = 1  # the most in one round
+
+
+def is_whole(value: object, least: int, most: int) -> bool:
+    """Numbers arrive as floats."""
+    return type(value) is float and value.is_integer() and least <= value <= most
 
 
 class MessageValidator:
-    """Of a user's protocol, it knows the kinds that `Ring`, `Graph` and `Star` send, and not their extras."""
+    """Without a schema, it checks what `Ring`, `Graph`, `Star` and all-reduce rely on, and no more."""
 
-    def __init__(self, federation: Federation, options: Options) -> None:
-        self._clients, self._rounds = federation.scenario.clients, federation.scenario.rounds
-        self._classes, self._size = len(federation.shards.classes), federation.shared_size(options)
-        self._built_in = options.name in BUILT_IN
-        self._steps, self._gated = 2 * self._clients if self._built_in else MOST_STEPS, False
-        if self._built_in and isinstance(options, FibflOptions):
-            self._steps += options.pass_count(self._clients)
-            self._gated = options.gate is not None
-        # Room for four float32 copies of the model, all histograms, the ring's order and small extras.
-        room = 16 * self._size + 4 * self._clients * (self._classes + 2) + (1 << 20)
-        self.frame_limit = min(room, MAX_FRAME_BYTES)
+    def __init__(self, config: RunConfig, schema: MessageSchema | None) -> None:
+        self._config, self._schema = config, schema
 
     def check(self, message: Message) -> None:
         """Raises FrameError, with the reason."""
-        if message.round > self._rounds or message.step > self._steps:
+        kind, fields, schema = message.kind, message.fields, self._schema
+        too_many_steps = kind != DIRECT and message.step > (schema.steps if schema else MAX_STEPS)
+        if message.round > self._config.last_round or too_many_steps:
             raise FrameError(f"this run has no round {message.round}, step {message.step}")
-        for name, value in message.fields.items():
-            if not isinstance(value, bytes) and not np.isfinite(value).all():
-                raise FrameError(f"{name!r:.40} is not finite")
-        if not self._fits(message.kind, message.fields):
-            raise FrameError(f"a message of kind {message.kind!r:.40} lacks a field, or has a wrong one")
+        declared = not schema or (
+            kind in schema.kinds
+            and all(check(fields.get(name)) for name, check in schema.kinds[kind].items())
+        )
+        if not declared or not self._has_its_vector(kind, fields):
+            raise FrameError(f"a message of kind {kind!r:.40} lacks a field, or has a wrong one")
 
-    def _fits(self, kind: str, fields: dict[str, Any]) -> bool:
-        # `FrameCoder.decode` has seen to it that weights with no offset are a whole model's.
-        kind = UPDATE if kind == UNDONE else kind
-        if kind in (WEIGHTS, UPDATE) and (kind not in fields or "offset" in fields):
-            return False
-        if kind == WEIGHTS:
-            accuracy = fields.get("accuracy")
-            return not self._gated or (type(accuracy) is float and 0 <= accuracy <= 1)
-        if kind == UPDATE:
-            return not self._built_in or _whole(fields.get("samples"), 1, MOST_SAMPLES)
+    def _has_its_vector(self, kind: str, fields: Fields) -> bool:
+        """The coder has checked that a vector with no offset is a whole model's."""
         if kind == CHUNK:
             return self._is_chunk(fields)
-        if kind == HISTOGRAMS:
-            rows = fields.get(HISTOGRAMS)
-            return (
-                isinstance(rows, np.ndarray)
-                and (rows.dtype, rows.shape[1:]) == (np.int32, (1 + self._classes,))
-                and bool((rows >= 0).all() and (rows[:, 0] < self._clients).all())
-            )
-        return kind == "empty" or not self._built_in
+        needed = {WEIGHTS: WEIGHTS, UPDATE: UPDATE, UNDONE: UPDATE}.get(kind)
+        return "offset" not in fields and (needed is None or needed in fields)
 
-    def _is_chunk(self, fields: dict[str, Any]) -> bool:
-        count, contributors = self._clients, fields.get("contributors")
-        if not (WEIGHTS in fields and _whole(fields.get("number"), 0, count - 1)):
+    def _is_chunk(self, fields: Fields) -> bool:
+        count, contributors = self._config.clients, fields.get("contributors")
+        if not (WEIGHTS in fields and is_whole(fields.get("number"), 0, count - 1)):
             return False
-        start, end = (self._size * (int(fields["number"]) + more) // count for more in (0, 1))
+        start, end = (self._config.shared_size * (int(fields["number"]) + more) // count for more in (0, 1))
         return (
-            _whole(fields.get("offset"), start, start)
+            is_whole(fields.get("offset"), start, start)
             and fields[WEIGHTS].size == end - start
-            and _whole(fields.get("samples"), 1, MOST_SAMPLES)
+            and is_whole(fields.get("samples"), 1, MAX_SAMPLES)
             and isinstance(contributors, bytes)
             and 0 < int.from_bytes(contributors) < 1 << count
         )
-
-
-def _whole(value: object, least: int, most: int) -> bool:
-    return type(value) is float and value.is_integer() and least <= value <= most

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationInfo
 
 from firma_net.actors.node import Node
+from firma_net.actors.topology import TOPOLOGIES
 from firma_net.errors import InputError
 from firma_net.protocols.fedavg import FedAvgOptions, FedRepOptions, FineTunedOptions, fedavg
 from firma_net.protocols.fibfl import FibflOptions, FibflPlusOptions, FibflPlusPlusOptions, fibfl
@@ -17,7 +18,6 @@ from firma_net.protocols.lean import LeanOptions
 from firma_net.protocols.local import LocalOptions, local
 from firma_net.protocols.options import Options
 from firma_net.protocols.rdfl import RdflOptions, rdfl
-from firma_net.results.records import Topology
 from firma_net.settings import nearest, resolve_function
 from firma_net.user_code import code_version, load_function
 
@@ -67,8 +67,6 @@ def _users_protocol(name: str, version: object) -> Definition:
     options = typing.get_type_hints(function).get(parameters[1], Options)
     if not (isinstance(options, type) and issubclass(options, Options)):
         raise InputError(f"`{parameters[1]}` must be annotated with a subclass of firma_net.Options")
-    if options.topology not in typing.get_args(Topology):
-        raise InputError(
-            f"no topology '{options.topology}'; {nearest(options.topology, typing.get_args(Topology))}"
-        )
+    if options.topology not in TOPOLOGIES:
+        raise InputError(f"no topology '{options.topology}'; {nearest(options.topology, TOPOLOGIES)}")
     return Definition(function, options)

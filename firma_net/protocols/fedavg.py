@@ -1,13 +1,14 @@
-"""FedAvg and its two kin on a star: the server sends the model, and takes the mean of what comes back."""
+"""FedAvg, fine-tuned FedAvg and FedRep: the server sends the model, and takes the mean of what comes back."""
 
 from pydantic import Field
 
 from firma_net.actors.node import Node
-from firma_net.actors.star import Star, share_of
+from firma_net.actors.star import UNDONE, Star, share_of
+from firma_net.actors.validator import MAX_SAMPLES, MessageSchema, is_whole
 from firma_net.learning.trainer import Phase
 from firma_net.protocols.options import HeadEpochs, JointOptions, LearningRate, Options, TwoPhaseOptions
 from firma_net.units import Fraction
-from firma_net.wire.message import UPDATE
+from firma_net.wire.message import UPDATE, WEIGHTS
 
 
 class _StarOptions(Options):
@@ -17,6 +18,14 @@ class _StarOptions(Options):
 
     def planned_messages(self, clients: int, rounds: int) -> int:
         return 2 * share_of(clients, self.fraction) * rounds
+
+    def message_schema(self, clients: int, classes: int) -> MessageSchema:
+        reply = {"samples": lambda samples: is_whole(samples, 1, MAX_SAMPLES)}
+        return MessageSchema({WEIGHTS: {}, UPDATE: reply, UNDONE: reply})
+
+    @property
+    def broadcasts_exact_model(self) -> bool:
+        return self.fraction == 1 and not self.codec.build()
 
 
 class FedAvgOptions(_StarOptions, JointOptions):

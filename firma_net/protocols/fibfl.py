@@ -5,20 +5,22 @@ FIBFL, FIBFL+ and FIBFL++ are presets of one function, so each ingredient can be
 
 import math
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from firma_net.actors.allreduce import all_reduce
+from firma_net.actors.allreduce import CHUNK, EMPTY, all_reduce
 from firma_net.actors.node import Node
 from firma_net.actors.ring import Ring
+from firma_net.actors.validator import MessageSchema
 from firma_net.learning.trainer import Training
-from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Shares, blend, gated
+from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Mixing, Shares, blend, compare_weights, gated
 from firma_net.protocols.options import Retention, TwoPhaseOptions
-from firma_net.protocols.ordering import arrange
+from firma_net.protocols.ordering import HISTOGRAMS, are_histograms, arrange
 from firma_net.results.records import WARM_UP
 from firma_net.settings import Caseless, Count, word_for_none
 from firma_net.units import FRACTION, Fraction
+from firma_net.wire.message import WEIGHTS
 
 PERMUTATIONS = 3  # each more mixes faster, and costs two more connections with their codec state
 _NAMED_SHARES = {"fibonacci": FIBONACCI, "uniform": UNIFORM}
@@ -90,15 +92,21 @@ class FibflOptions(TwoPhaseOptions):
     def pass_count(self, clients: int) -> int:
         return self.passes or math.ceil(clients / 2)
 
-    def warm_up_rounds(self, rounds: int) -> int:
-        return max(1, rounds // 6) if self.warm_up is None else min(self.warm_up, rounds)
+    def warm_up_rounds(self, rounds: int | None) -> int:
+        """With only a duration, nodes cannot know how many rounds there will be, and `auto` is one."""
+        if self.warm_up is None:
+            return max(1, (rounds or 0) // 6)
+        return min(self.warm_up, rounds or self.warm_up)
 
-    def retention_in(self, round: int, rounds: int) -> float:
+    def retention_at(self, progress: float) -> float:
+        """`progress` goes from 0 to 1 over the annealing."""
         if self.anneal_to is None:
             return self.retention
-        warm_up = self.warm_up_rounds(rounds)
-        progress = (round - 1 - warm_up) / max(rounds - warm_up - 1, 1)
         return self.anneal_to + (self.retention - self.anneal_to) * (1 + math.cos(math.pi * progress)) / 2
+
+    def retention_in(self, round: int, rounds: int) -> float:
+        warm_up = self.warm_up_rounds(rounds)
+        return self.retention_at((round - 1 - warm_up) / max(rounds - warm_up - 1, 1))
 
     @property
     def warm_up_training(self) -> Training:
@@ -107,7 +115,37 @@ class FibflOptions(TwoPhaseOptions):
     def planned_messages(self, clients: int, rounds: int) -> int:
         warm_up = self.warm_up_rounds(rounds)
         exchanges = warm_up * 2 * (clients - 1) + (rounds - warm_up) * self.pass_count(clients)
-        return (exchanges + (self.order == "2-opt") * (clients // 2)) * clients * min(2, clients - 1)
+        if self.reorders_ring:
+            exchanges += clients // 2
+        return exchanges * clients * min(2, clients - 1)
+
+    def message_schema(self, clients: int, classes: int) -> MessageSchema:
+        gate = (
+            {} if self.gate is None else {"accuracy": lambda value: type(value) is float and 0 <= value <= 1}
+        )
+        histograms = {HISTOGRAMS: lambda rows: are_histograms(rows, clients, classes)}
+        kinds = {WEIGHTS: gate, CHUNK: {}, EMPTY: {}, HISTOGRAMS: histograms}
+        return MessageSchema(kinds, steps=2 * clients + self.pass_count(clients))
+
+    @property
+    def reorders_ring(self) -> bool:
+        return self.order == "2-opt"
+
+    def sample_run(self, rounds: int | None) -> tuple[Self, int]:
+        warm_up, sampled = min(self.warm_up_rounds(rounds), 1), 1 + self.permutations
+        if rounds:
+            sampled = min(sampled, warm_up + rounds - self.warm_up_rounds(rounds))
+        return self.model_copy(update={"warm_up": warm_up}), sampled
+
+    def mixing_rounds(self, clients: int, rounds: int | None) -> list[Mixing]:
+        """At the first round of blends and, where γ anneals, at the last."""
+        first = self.warm_up_rounds(rounds) + 1
+        if rounds and first > rounds:
+            return []
+        retentions: dict[int | None, float] = {first: self.retention_at(0)}
+        if self.anneal_to is not None:
+            retentions[rounds] = self.retention_in(rounds, rounds) if rounds else self.anneal_to
+        return compare_weights(clients, retentions, self.pass_count(clients), self.weights)
 
 
 class FibflPlusOptions(FibflOptions):
@@ -124,7 +162,7 @@ class FibflPlusPlusOptions(FibflPlusOptions):
 
 async def fibfl(node: Node, options: FibflOptions) -> None:
     ring = Ring(node, options.permutations)
-    if options.order == "2-opt":
+    if options.reorders_ring:
         await arrange(ring)
     passes, warm_up = options.pass_count(node.clients), options.warm_up_rounds(node.total_rounds)
     gate, prior = options.gate, options.weights
@@ -134,12 +172,15 @@ async def fibfl(node: Node, options: FibflOptions) -> None:
             node.phase = WARM_UP
             await node.train(options.warm_up_training)
             if round == warm_up:
-                node.host.forget("whole")
+                node.free_optimizer("whole")
             node.shared = await all_reduce(ring, node.shared)
             continue
         outcome = await node.train(training)
         extra = {} if gate is None else {"accuracy": outcome.accuracy}
-        retention = options.retention_in(round, node.total_rounds) ** (1 / passes)
+        if node.total_rounds:
+            retention = options.retention_in(round, node.total_rounds) ** (1 / passes)
+        else:
+            retention = options.retention_at(node.time / (node.duration or math.inf)) ** (1 / passes)
         for _ in range(passes):
             left, right = await ring.exchange(node.shared, **extra)
             shares = prior if gate is None else gated(prior, left, right, gate)

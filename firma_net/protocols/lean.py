@@ -1,6 +1,6 @@
 """fibfl-lean, which is firma-net's own and not the paper's: one pass a round, in 4-bit differences.
 
-What FIBFL++ gains by many passes, it gains by sitting next to other clients each round, which costs no bytes.
+What FIBFL++ gains by many passes, it gains by having other neighbours each round, which costs no bytes.
 """
 
 from firma_net.protocols.fibfl import FibflOptions, Order

@@ -1,6 +1,7 @@
 """How a client blends its weights with its two neighbours', and how fast that spreads around a ring."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,3 +61,28 @@ def spectrum(clients: int, retention: float, passes: int, shares: Shares) -> Spe
     return Spectrum(
         float(moduli[-2]) if clients > 1 else 0.0, float(influence[clients // 2]), float(influence[0])
     )
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """One round of blends, with no gate."""
+
+    round: int | None  # None for the last one of a run that has only a duration
+    retention: float
+    passes: int
+    weights: str
+    in_use: bool
+    spectrum: Spectrum
+
+
+def compare_weights(
+    clients: int, retentions: Mapping[int | None, float], passes: int, own: Shares
+) -> list[Mixing]:
+    """For some rounds and their retentions: the protocol's own shares, beside Fibonacci and uniform ones."""
+    named = {own: f"{own[0]:.3g}, {own[1]:.3g}"} | {FIBONACCI: "fibonacci", UNIFORM: "uniform"}
+    return [
+        Mixing(round, retention, passes, name, shares == own, spectrum(clients, retention, passes, shares))
+        for round, retention in retentions.items()
+        for shares, name in named.items()
+        if clients > 1
+    ]

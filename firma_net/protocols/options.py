@@ -5,8 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from firma_net.actors.topology import TOPOLOGIES
+from firma_net.actors.validator import MessageSchema
 from firma_net.learning.trainer import Part, Phase, Training
-from firma_net.results.records import Topology
+from firma_net.protocols.mixing import Mixing
+from firma_net.results.records import TopologyName
 from firma_net.settings import Caseless, Count, Number, Settings, Text
 from firma_net.units import Fraction, Seconds
 from firma_net.wire.codecs import CodecSettings
@@ -30,7 +33,7 @@ HeadEpochs = Annotated[
 class Options(Settings):
     """A protocol's entry in the scenario. A subclass adds options, and says what the protocol is like."""
 
-    topology: ClassVar[Topology] = "graph"
+    topology: ClassVar[TopologyName] = "graph"
     shares_head: ClassVar[bool] = False  # whether `node.shared` is the whole model, and not θ alone
     # Whether, with no faults or deadline, it learns the same and sends the same sizes on every network.
     lock_step: ClassVar[bool] = False
@@ -50,11 +53,37 @@ class Options(Settings):
     @property
     def uses_head(self) -> bool:
         """Whether it matters to this protocol which layers are the head."""
-        return bool(self.tuning) or (not self.shares_head and self.topology != "none")
+        return bool(self.tuning) or (not self.shares_head and TOPOLOGIES[self.topology].communicates)
 
     def planned_messages(self, clients: int, rounds: int) -> int:
         """How many messages a run without faults sends, so that an absurd one is refused at once."""
         return rounds * clients * min(2, clients - 1)
+
+    def message_schema(self, clients: int, classes: int) -> MessageSchema | None:
+        """All that it sends, so that any other frame is refused. None if it does not say."""
+        return None
+
+    @property
+    def broadcasts_exact_model(self) -> bool:
+        """Whether each round's result reaches every star client exactly, as the next round's message."""
+        return False
+
+    # What `inspect` shows.
+
+    @property
+    def reorders_ring(self) -> bool:
+        return False
+
+    def sample_run(self, rounds: int | None) -> tuple[Self, int]:
+        """Options and a number of rounds for a short run that has one round of each kind.
+
+        An ordinary round comes last. It opens no connection, whose first message may be larger.
+        """
+        return self, min(rounds or 2, 2)
+
+    def mixing_rounds(self, clients: int, rounds: int | None) -> list[Mixing]:
+        """How fast its blends spread weights around a ring."""
+        return []
 
 
 class OptimizerOptions(Options):
@@ -84,7 +113,7 @@ class JointOptions(OptimizerOptions):
     @model_validator(mode="after")
     def _stars_start_afresh(self) -> Self:
         if self.keep_momentum is None:
-            vars(self)["keep_momentum"] = self.topology != "star"
+            vars(self)["keep_momentum"] = not TOPOLOGIES[self.topology].has_server
         return self
 
     @cached_property

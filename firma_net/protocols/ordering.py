@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -60,6 +61,33 @@ def _order_from(table: bytes, clients: int) -> tuple[list[int], int]:
     counts = np.frombuffer(table, np.int32).reshape(clients, -1)
     known, unknown = np.flatnonzero(counts[:, 0] >= 0), np.flatnonzero(counts[:, 0] < 0)
     return [*known[two_opt(counts[known, 1:])].tolist(), *unknown.tolist()], len(unknown)
+
+
+@dataclass(frozen=True)
+class RingOrder:
+    order: list[int]
+    cost: float
+    similarities: list[float]  # of each client in the order and the next
+
+
+def compare_orders(class_counts: NDArray[np.int64]) -> tuple[RingOrder, RingOrder]:
+    """The clients' own order, and that of 2-opt."""
+
+    def measure(order: list[int]) -> RingOrder:
+        pairs = zip(order, order[1:] + order[:1], strict=True)
+        similarities = [ring_cost(class_counts[[*pair]], [0, 1]) / 2 for pair in pairs]
+        return RingOrder(order, ring_cost(class_counts, order), similarities)
+
+    return measure(list(range(len(class_counts)))), measure(two_opt(class_counts))
+
+
+def are_histograms(rows: object, clients: int, classes: int) -> bool:
+    """Whether a message's rows each hold a client's number and its counts."""
+    return (
+        isinstance(rows, np.ndarray)
+        and (rows.dtype, rows.shape[1:]) == (np.int32, (1 + classes,))
+        and bool((rows >= 0).all() and (rows[:, 0] < clients).all())
+    )
 
 
 async def arrange(ring: Ring) -> None:

@@ -2,14 +2,22 @@
 
 from firma_net.actors.node import Node
 from firma_net.actors.ring import Ring
-from firma_net.protocols.mixing import UNIFORM, blend
+from firma_net.actors.validator import MessageSchema
+from firma_net.protocols.mixing import UNIFORM, Mixing, blend, compare_weights
 from firma_net.protocols.options import JointOptions, Retention
+from firma_net.wire.message import WEIGHTS
 
 
 class RdflOptions(JointOptions):
     topology, shares_head, lock_step = "ring", True, True
 
     retention: Retention = 0.5
+
+    def message_schema(self, clients: int, classes: int) -> MessageSchema:
+        return MessageSchema({WEIGHTS: {}})
+
+    def mixing_rounds(self, clients: int, rounds: int | None) -> list[Mixing]:
+        return compare_weights(clients, {1: self.retention}, 1, UNIFORM)
 
 
 async def rdfl(node: Node, options: RdflOptions) -> None:

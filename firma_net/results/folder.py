@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from firma_net.errors import InputError, RunError
 from firma_net.results.logs import Logs, defuse, rearm
-from firma_net.results.records import NodeRecord, Round, Run
+from firma_net.results.records import NodeRecord, RecordedValue, Round, Run
 from firma_net.units import read_numbers
 
 if TYPE_CHECKING:
@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 Clock = Literal["simulated", "real"]
-_TABLES = {"rounds": ("history", Round), "clients": ("nodes", NodeRecord)}
+_TABLES = {
+    "rounds": ("history", Round),
+    "clients": ("nodes", NodeRecord),
+    "recorded": ("recorded", RecordedValue),
+}
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,10 @@ class Results:
             "runs": runs,
         }
 
-    def to_pandas(self, table: Literal["runs", "rounds", "clients"] = "runs") -> "pandas.DataFrame":
-        """A tidy table with a row for each run, round or node, and a column for each varied key.
+    def to_pandas(
+        self, table: Literal["runs", "rounds", "clients", "recorded"] = "runs"
+    ) -> "pandas.DataFrame":
+        """A row for each run, round, node or recorded value, with a column for each varied key.
 
         A key with units also gets a column of numbers, such as `network.uplink [bit/s]`.
         """
@@ -77,9 +83,11 @@ class Results:
             yield from (key | varied | row for row in rows)
 
     def write(self, folder: Path) -> None:
-        """Write `summary.json`, `rounds.csv` and `clients.csv` into `folder`."""
+        """Write `summary.json`, `rounds.csv`, `clients.csv` and any `recorded.csv` into `folder`."""
         varied = self._varied_keys()
         for table, (_, record) in _TABLES.items():
+            if table == "recorded" and not any(run.recorded for run in self.runs):
+                continue
             columns = ["run", "label", "protocol", "seed", *varied, *(f.name for f in fields(record))]
             with (folder / f"{table}.csv").open("w", newline="", encoding="utf-8") as file:
                 writer = csv.DictWriter(file, list(dict.fromkeys(columns)), lineterminator="\n")
@@ -98,7 +106,13 @@ class Results:
                 raise InputError(
                     f"{folder} has format {summary['format']}; this firma-net reads formats up to {FORMAT}"
                 )
-            tables = {part: _read_table(folder / f"{table}.csv") for table, (part, _) in _TABLES.items()}
+            any_recorded = any(entry.get("recorded") for entry in summary["runs"])
+            tables = {
+                part: _read_table(folder / f"{table}.csv")
+                if table != "recorded" or any_recorded
+                else defaultdict(list)
+                for table, (part, _) in _TABLES.items()
+            }
             entries = [
                 entry | {part: rows[number] for part, rows in tables.items()}
                 for number, entry in enumerate(summary["runs"])

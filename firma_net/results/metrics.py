@@ -42,6 +42,13 @@ class Metric:
             return DIVERGED if run.divergences else NOT_SCORED
         return float(score)
 
+    def resolution(self, run: Run) -> float:
+        """By how much the figure may be too high, since the target was reached between two evaluations."""
+        if not (self.to_target and run.by_clock and (point := run.target_round)):
+            return 0.0
+        before = getattr(run.history[point.round - 2], self.figure) if point.round > 1 else 0
+        return float(getattr(point, self.figure) - before)
+
     def test_samples(self, run: Run) -> float:
         """The size of one test set that would make this score as precise as it is."""
         if self is POOLED_ACCURACY:

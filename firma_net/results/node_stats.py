@@ -15,10 +15,20 @@ class State(IntEnum):
 class NodeStats:
     """Call `settle` before changing `transfers`, `computing` or `offline`."""
 
-    __slots__ = ("_seconds", "_since", "computing", "offline", "received", "sent", "trained", "transfers")
+    __slots__ = (
+        "_seconds",
+        "_since",
+        "computing",
+        "dropped",
+        "offline",
+        "received",
+        "sent",
+        "trained",
+        "transfers",
+    )
 
     def __init__(self) -> None:
-        self.transfers = self.sent = self.received = self.trained = 0
+        self.transfers = self.sent = self.received = self.trained = self.dropped = 0
         self.computing = self.offline = False
         self._seconds = [0.0] * len(State)
         self._since = 0.0

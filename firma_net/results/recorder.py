@@ -1,97 +1,191 @@
-"""Takes down what happens in a run, as it happens. A live view may read it from another thread."""
+"""Turns a run's events into its record. A live view may read it from another thread."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+from firma_net.results import events
 from firma_net.results.logs import Logs, cell
 from firma_net.results.node_stats import NodeStats, State
-from firma_net.results.records import Divergence, NodeRecord, Outage, Round, Run, RunInfo
-from firma_net.results.round_tracker import RoundTracker
+from firma_net.results.records import (
+    CLOCK,
+    Divergence,
+    NodeRecord,
+    Outage,
+    RecordedValue,
+    Round,
+    Run,
+    RunInfo,
+)
+from firma_net.results.round_tracker import RoundTracker, Traffic
 
 
-class Stamped(Protocol):
-    """What the record needs of a message."""
-
-    round: int
-    step: int
-    kind: str
-
-
-class ShardFacts(NamedTuple):
+class ShardInfo(NamedTuple):
     train_samples: int = 0
     test_samples: int = 0
     majority_accuracy: float | None = None
 
 
 class Recorder:
-    """Nodes are indices into `names`: the clients, and then the server if there is one."""
+    """Nodes are indices into `names`. With a `site`, only that node's events come in, and only it is kept."""
 
     def __init__(
-        self, heading: RunInfo, names: Sequence[str], samples: Sequence[ShardFacts], logs: Logs | None
+        self,
+        info: RunInfo,
+        names: Sequence[str],
+        shards: Sequence[ShardInfo],
+        logs: Logs | None = None,
+        *,
+        evaluations: int = 1,
+        site: int | None = None,
     ) -> None:
-        self.info, self.names = heading, names
-        self.order: Sequence[int] = range(len(samples))  # the clients around the ring
+        """`evaluations` is how many the clock will ask for, unless the protocol turns out to have rounds."""
+        self.info, self.names, self._shards, self._site = info, names, shards, site
+        self.order: Sequence[int] = range(len(shards))  # the clients around the ring
         self.now = 0.0  # the time of the latest event
-        self.tracker = RoundTracker(len(samples), heading.planned_rounds)
+        self.tracker = RoundTracker(len(shards), evaluations, self.totals)
         self.outages: list[Outage] = []
-        self.divergences: list[Divergence] = []
-        self.pooled_accuracies: dict[int, float] = {}
-        self._samples = samples
-        self._sheets = [NodeStats() for _ in names]
-        self._traffic: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
+        self.stats = [NodeStats() for _ in names]
+        # The one node that ends the rounds, where they are not all the clients' together.
+        self._leader = len(shards) if site is None and info.has_server else site
+        self._divergences: list[Divergence] = []
+        self._values: list[RecordedValue] = []
+        self._traffic: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])  # by the messages' round
+        self._under_way: defaultdict[tuple[int, int], deque[events.MessageSent]] = defaultdict(deque)
+        self._paused: set[tuple[int, int]] = set()
+        self._receiving: Counter[int] = Counter()
+        self._computing: dict[int, tuple[int, float]] = {}
         self._open_outages: dict[object, int] = {}
         self._logs = logs
-        self._row_start = logs.begin_run(heading.label) if logs else ""
+        self._row_start = logs.begin_run(info.label) if logs else ""
         self._cells = [cell(name) for name in names]
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            events.MessageSent: self._message_sent,
+            events.MessageEnded: self._message_ended,
+            events.TransfersPaused: self._transfers_paused,
+            events.MessageDropped: self._message_dropped,
+            events.ComputeBegan: self._compute_began,
+            events.ComputeEnded: self._compute_ended,
+            events.TrainingEnded: self._training_ended,
+            events.OutageBegan: lambda event: self._set_offline(event.node, True),
+            events.OutageEnded: lambda event: self._set_offline(event.node, False),
+            events.RoundsBegan: self._rounds_began,
+            events.DeadlineMissed: lambda event: self.tracker.set_late(event.node),
+            events.RoundEnded: self._round_ended,
+            events.RoundsSkipped: self._rounds_skipped,
+            events.OrderAdopted: self._order_adopted,
+            events.ValueRecorded: self._value_recorded,
+            events.ProtocolReturned: self._protocol_returned,
+            events.NodeDied: self._node_died,
+        }
+        if site is not None:
+            self._handlers |= {
+                events.ReceiveBegan: self._receive_began,
+                events.ReceiveEnded: self._receive_ended,
+                events.PeerSilent: lambda event: self._set_offline(event.peer, event.silent),
+            }
 
-    # What the runtime reports.
+    def record(self, event: events.Event) -> None:
+        if handler := self._handlers.get(type(event)):
+            if event.time > self.now:
+                self.now = event.time
+            handler(event)
+        elif isinstance(
+            event, events.CutChanged
+        ):  # one may outlast all work, and is no part of the run's time
+            self._note_outage(
+                ("cut", event.number), Outage(event.description, "cut", event.time), event.active
+            )
+        else:
+            self.now = max(self.now, event.time)
 
-    def count_transfer(self, source: int, target: int, change: int, now: float) -> None:
-        """A transfer between two nodes started moving (+1) or stopped (-1)."""
-        self.now = now
-        for sheet in (self._sheets[source], self._sheets[target]):
-            before = sheet.transfers
+    def counts_rounds_of(self, node: int) -> bool:
+        """Beside a server, a client's own rounds are not the run's."""
+        return self._leader in (None, node)
+
+    # Messages.
+
+    def _count_transfers(self, source: int, target: int, change: int) -> None:
+        for stats in (self.stats[source], self.stats[target]):
+            before = stats.transfers
             if not (before and before + change):
-                sheet.settle(now)
-            sheet.transfers = before + change
+                stats.settle(self.now)
+            stats.transfers = before + change
 
-    def message_ended(
-        self, message: Stamped, source: int, target: int, sent_at: float, size: int, wire: int, arrived: bool
-    ) -> None:
-        """Charge a message that arrived just now, or the part that was sent of one that never will."""
-        traffic = self._traffic[message.round]
+    def _message_sent(self, event: events.MessageSent) -> None:
+        event.time = self.now
+        self._under_way[event.node, event.peer].append(event)
+        self._count_transfers(event.node, event.peer, 1)
+
+    def _transfers_paused(self, event: events.TransfersPaused) -> None:
+        pair = event.node, event.peer
+        (self._paused.add if event.paused else self._paused.discard)(pair)
+        self._count_transfers(*pair, len(self._under_way[pair]) * (-1 if event.paused else 1))
+
+    def _message_ended(self, event: events.MessageEnded) -> None:
+        source, target = pair = event.node, event.peer
+        sent = self._under_way[pair].popleft()
+        if pair not in self._paused:
+            self._count_transfers(source, target, -1)
+        elif not self._under_way[pair]:
+            self._paused.remove(pair)
+        traffic = self._traffic[sent.round]
         traffic[0] += 1
-        traffic[1] += size
-        traffic[2] += wire
-        self._sheets[source].sent += wire
-        self._sheets[target].received += wire
+        traffic[1] += event.size
+        traffic[2] += event.wire_bytes
+        self.stats[source].sent += event.wire_bytes
+        self.stats[target].received += event.wire_bytes
         if self._logs:
             self._logs.messages.write(
-                f"{self._row_start},{message.round},{message.step},{cell(message.kind)},{self._cells[source]},"
-                f"{self._cells[target]},{sent_at:.6f},{self.now:.6f},{size},{wire},{arrived}\n"
+                f"{self._row_start},{sent.round},{sent.step},{cell(sent.kind)},{self._cells[source]},"
+                f"{self._cells[target]},{sent.time:.6f},{self.now:.6f},{event.size},{event.wire_bytes},"
+                f"{event.delivered}\n"
             )
 
-    def compute_began(self, node: int, now: float) -> None:
-        self._settle(node, now).computing = True
+    def _receive_began(self, event: events.ReceiveBegan) -> None:
+        self._receiving[event.peer] += 1
+        self._count_transfers(event.peer, event.node, 1)
 
-    def compute_ended(self, node: int, round: int, began: float, now: float) -> None:
-        self._settle(node, now).computing = False
-        if self._logs:
-            self._logs.compute.write(f"{self._row_start},{round},{self._cells[node]},{began:.6f},{now:.6f}\n")
+    def _receive_ended(self, event: events.ReceiveEnded) -> None:
+        self._receiving[event.peer] -= 1
+        self.stats[event.node].received += event.wire_bytes
+        self._count_transfers(event.peer, event.node, -1)
 
-    def trained(self, client: int, round: int, diverged: bool) -> None:
-        self._sheets[client].trained += 1
-        if diverged:
-            self.divergences.append(Divergence(self.names[client], round))
+    def _message_dropped(self, event: events.MessageDropped) -> None:
+        self.stats[event.node].dropped += 1
 
-    def set_offline(self, node: int, offline: bool, now: float) -> None:
-        self._settle(node, now).offline = offline
-        self._note_outage(node, Outage(self.names[node], "offline", now), offline)
+    # Computing.
 
-    def set_cut(self, number: int, description: str, cut: bool, now: float) -> None:
-        self._note_outage(("cut", number), Outage(description, "cut", now), cut)
+    def _compute_began(self, event: events.ComputeBegan) -> None:
+        self._computing[event.node] = event.round, self.now
+        self._settled(event.node).computing = True
+
+    def _compute_ended(self, event: events.Event) -> None:
+        if began := self._computing.pop(event.node, None):
+            self._settled(event.node).computing = False
+            if self._logs:
+                round, start = began
+                self._logs.compute.write(
+                    f"{self._row_start},{round},{self._cells[event.node]},{start:.6f},{self.now:.6f}\n"
+                )
+
+    def _training_ended(self, event: events.TrainingEnded) -> None:
+        self.stats[event.node].trained += 1
+        if event.diverged:
+            self._divergences.append(Divergence(self.names[event.node], event.round))
+
+    def _settled(self, node: int) -> NodeStats:
+        self.stats[node].settle(self.now)
+        return self.stats[node]
+
+    # Faults.
+
+    def _set_offline(self, node: int, offline: bool) -> None:
+        if offline != self.stats[node].offline:
+            self._settled(node).offline = offline
+            self._note_outage(node, Outage(self.names[node], "offline", self.now), offline)
 
     def _note_outage(self, key: object, outage: Outage, began: bool) -> None:
         if began:
@@ -101,37 +195,106 @@ class Recorder:
             place = self._open_outages.pop(key)
             self.outages[place] = replace(self.outages[place], end=outage.start)
 
-    def _settle(self, node: int, now: float) -> NodeStats:
-        self.now = now
-        self._sheets[node].settle(now)
-        return self._sheets[node]
+    def _node_died(self, event: events.NodeDied) -> None:
+        """Its counters are gone, so what it was sending is charged whole."""
+        for sent in [sent for queue in self._under_way.values() for sent in queue if sent.node == event.node]:
+            self.record(events.MessageEnded(self.now, sent.node, sent.peer, sent.size, sent.size, False))
+        for peer in list(self._receiving.elements()):
+            self.record(events.ReceiveEnded(self.now, event.node, peer, 0))
+        self._compute_ended(event)
+        self._set_offline(event.node, True)
+
+    # Rounds.
+
+    def _rounds_began(self, event: events.RoundsBegan) -> None:
+        if self.tracker.by_clock and self.counts_rounds_of(event.node):
+            tracker = RoundTracker(len(self._shards), self.info.planned_rounds or math.inf)
+            for client in self.tracker.absent:
+                tracker.set_absent(client, True)
+            self.tracker = tracker
+
+    def _round_ended(self, event: events.RoundEnded) -> None:
+        if (event.phase == CLOCK) != self.tracker.by_clock:
+            return
+        if self._leader is None:
+            took_part = bool(event.participants)
+            self.tracker.client_ended(
+                event.node, event.round, self.now, event.phase, took_part, event.evaluations
+            )
+        elif event.node == self._leader:
+            self.tracker.close_up_to(
+                event.round, self.now, event.phase, event.participants, event.evaluations
+            )
+
+    def _rounds_skipped(self, event: events.RoundsSkipped) -> None:
+        if self._leader is None:
+            self.tracker.client_passed(event.node, event.round, event.evaluations)
+        elif event.node == self._leader:
+            self.tracker.close_up_to(event.round, self.now, "", [], event.evaluations)
+
+    def _protocol_returned(self, event: events.ProtocolReturned) -> None:
+        if self._leader is None:  # if it stopped early, it holds no round open
+            self.tracker.client_passed(event.node, math.inf)
+
+    def _order_adopted(self, event: events.OrderAdopted) -> None:
+        self.order = event.order
+
+    def _value_recorded(self, event: events.ValueRecorded) -> None:
+        self._values.append(
+            RecordedValue(self.names[event.node], event.round, self.now, event.name, event.value)
+        )
 
     # What views read.
 
-    def states(self) -> list[State]:
-        return [State(sheet.state) for sheet in self._sheets]
+    @property
+    def progress(self) -> float:
+        """The share of the run that is done, by its rounds or by its duration, whichever is further."""
+        by_rounds = len(self.tracker.scored) / self.tracker.planned
+        return min(max(by_rounds, self.now / self.info.duration if self.info.duration else 0), 1)
 
-    def totals(self) -> tuple[int, int, int]:
-        """The messages, message bytes and wire bytes so far."""
+    @property
+    def messages_under_way(self) -> int:
+        return sum(map(len, self._under_way.values()))
+
+    def states(self) -> list[State]:
+        return [State(stats.state) for stats in self.stats]
+
+    def totals(self) -> Traffic:
         messages, size, wire = map(sum, zip([0, 0, 0], *list(self._traffic.values()), strict=True))
         return messages, size, wire
 
     def history(self) -> tuple[Round, ...]:
         """The rounds that are over and scored. A message belongs to the round that it is stamped with."""
-        rounds = []
+        tracker, rounds = self.tracker, []
         messages, size, wire = self._traffic.get(0, (0, 0, 0))  # the set-up
-        for number, tally in enumerate(list(self.tracker.scored), start=1):
-            more = self._traffic.get(number, (0, 0, 0))
-            messages, size, wire = messages + more[0], size + more[1], wire + more[2]
-            ending = tally.phase, tally.seconds, messages, size, wire, tally.participants
-            rounds.append(Round(number, *ending, *tally.figures))
+        for number, tracked in enumerate(list(tracker.scored), start=1):
+            if tracker.by_clock:
+                messages, size, wire = tracked.traffic
+            else:
+                more = self._traffic.get(number, (0, 0, 0))
+                messages, size, wire = messages + more[0], size + more[1], wire + more[2]
+            rounds.append(
+                Round(
+                    round=number,
+                    phase=tracked.phase,
+                    simulated_seconds=tracked.seconds,
+                    messages=messages,
+                    message_bytes=size,
+                    wire_bytes=wire,
+                    participants=tracked.participants,
+                    accuracy=tracked.accuracy,
+                    worst_accuracy=tracked.worst_accuracy,
+                    gini=tracked.gini,
+                    clients_scored=tracked.clients_scored,
+                )
+            )
         return tuple(rounds)
 
-    def finish(self, stopped: str | None = None) -> Run:
-        end = self.now if stopped else self.tracker.seconds
+    def finish(self, end: float, stopped: str | None, pooled_accuracies: dict[int, float]) -> Run:
         messages, size, wire = self.totals()
         place = {name: node for node, name in enumerate(self.names)}
         broken = [Divergence(self.names[c], round, "outputs") for c, round in self.tracker.non_finite.items()]
+        nodes = range(len(self.names)) if self._site is None else [self._site]
         return Run(
             **vars(self.info),
             simulated_seconds=end,
@@ -139,23 +302,31 @@ class Recorder:
             message_bytes=size,
             wire_bytes=wire,
             history=self.history(),
-            nodes=tuple(self._node_record(node, end) for node in range(len(self.names))),
+            nodes=tuple(self._node_record(node, end, pooled_accuracies.get(node)) for node in nodes),
             outages=tuple(outage for outage in self.outages if outage.start <= end),
-            divergences=tuple(sorted(self.divergences + broken, key=lambda d: (d.round, place[d.client]))),
+            divergences=tuple(sorted(self._divergences + broken, key=lambda d: (d.round, place[d.client]))),
             stopped=stopped,
+            recorded=tuple(self._values),
         )
 
-    def _node_record(self, node: int, end: float) -> NodeRecord:
-        sheet, shard = self._sheets[node], self._samples[node] if node < len(self._samples) else ShardFacts()
-        waiting, transfer, compute, offline = sheet.seconds(end)
+    def _node_record(self, node: int, end: float, pooled_accuracy: float | None) -> NodeRecord:
+        stats, shard = self.stats[node], self._shards[node] if node < len(self._shards) else ShardInfo()
+        seconds = stats.seconds(end)
         return NodeRecord(
-            self.names[node],
-            *(shard.train_samples, shard.test_samples),
-            *(compute, transfer, waiting, offline),
-            *(sheet.sent, sheet.received, sheet.trained),
+            node=self.names[node],
+            train_samples=shard.train_samples,
+            test_samples=shard.test_samples,
+            compute_seconds=seconds[State.COMPUTE],
+            transfer_seconds=seconds[State.TRANSFER],
+            waiting_seconds=seconds[State.WAITING],
+            offline_seconds=seconds[State.OFFLINE],
+            sent_bytes=stats.sent,
+            received_bytes=stats.received,
+            rounds_trained=stats.trained,
             accuracy=self.tracker.accuracies.get(node),
+            pooled_accuracy=pooled_accuracy,
             majority_accuracy=shard.majority_accuracy,
-            pooled_accuracy=self.pooled_accuracies.get(node),
+            dropped_messages=stats.dropped,
         )
 
 

@@ -7,14 +7,15 @@ from typing import Any, Literal, Self
 
 from firma_net.results.scores import unsteadiness
 
-Topology = Literal["ring", "star", "graph", "none"]
+TopologyName = Literal["ring", "star", "graph", "none"]
 WARM_UP = "warm-up"
+CLOCK = "clock"  # the phase of a point at which a run with no common rounds was evaluated
 MOST_EMPTY = 0.1
 
 
 @dataclass(frozen=True)
 class Round:
-    """Where a run stood at the end of a round. Messages and bytes are those of all rounds so far."""
+    """Where a run stood at the end of a round, or at a time of evaluation. Traffic is cumulative."""
 
     round: int  # from 1
     phase: str
@@ -46,6 +47,7 @@ class NodeRecord:
     accuracy: float | None = None  # None for a client that was not scored at the end
     pooled_accuracy: float | None = None
     majority_accuracy: float | None = None  # of always answering the commonest class of its training data
+    dropped_messages: int = 0  # by its mailbox, which was full
 
     @property
     def moved_bytes(self) -> int:
@@ -72,14 +74,25 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class RecordedValue:
+    """What a protocol gave to `node.record`. A value that was not finite is None."""
+
+    node: str
+    round: int
+    simulated_seconds: float
+    name: str
+    value: float | None
+
+
+@dataclass(frozen=True)
 class RunInfo:
     """What is known of a run before it starts."""
 
     label: str
     protocol: str
-    topology: Topology
+    topology: TopologyName
     seed: int
-    planned_rounds: int
+    planned_rounds: int | None  # None if only a duration is given
     target_accuracy: float
     server_uplink: float | None  # bit/s; None on a real network
     server_downlink: float | None
@@ -89,6 +102,15 @@ class RunInfo:
     learning_rate: float | None = None
     private_head: tuple[str, ...] = ()  # the layers of a user's model that were taken as the head
     pooled_majority_accuracy: float | None = None
+    duration: float | None = None
+
+    @property
+    def has_server(self) -> bool:
+        return self.topology == "star"
+
+    @property
+    def communicates(self) -> bool:
+        return self.topology != "none"
 
 
 @dataclass(frozen=True)
@@ -103,6 +125,12 @@ class Run(RunInfo):
     divergences: tuple[Divergence, ...] = ()
     stopped: str | None = None  # why it ended before its last round
     varied: dict[str, Any] = field(default_factory=dict)
+    recorded: tuple[RecordedValue, ...] = ()
+
+    @property
+    def by_clock(self) -> bool:
+        """Whether `history` holds times of evaluation, since the protocol has no common rounds."""
+        return bool(self.history) and self.history[0].phase == CLOCK
 
     @property
     def clients(self) -> tuple[NodeRecord, ...]:
@@ -128,6 +156,8 @@ class Run(RunInfo):
     @property
     def empty_rounds(self) -> int:
         """Those in which no client took part: all were away, past the deadline, or diverged."""
+        if self.by_clock and any(point.participants for point in self.history):
+            return 0  # a slow protocol may well have nothing to show between two evaluations
         return sum(not round.participants for round in self.history)
 
     @property
@@ -162,6 +192,8 @@ class Run(RunInfo):
             "private_head": list(self.private_head),
             "rounds": len(self.history),
             "planned_rounds": self.planned_rounds,
+            "duration": self.duration,
+            "by_clock": self.by_clock,
             "empty_rounds": self.empty_rounds,
             "partial": self.stopped is not None,
             "stopped": self.stopped,
@@ -173,6 +205,7 @@ class Run(RunInfo):
             "simulated_seconds": self.simulated_seconds,
             **{name: fmean(getattr(node, name) for node in self.clients or self.nodes) for name in _TIMES},
             "messages": self.messages,
+            "dropped_messages": sum(node.dropped_messages for node in self.nodes),
             "message_bytes": self.message_bytes,
             "wire_bytes": self.wire_bytes,
             "busiest_node": self.busiest_node.node if self.wire_bytes else None,
@@ -185,8 +218,19 @@ class Run(RunInfo):
             "seconds_to_target": target and target.simulated_seconds,
             "bytes_to_target": target and target.message_bytes,
             "wire_bytes_to_target": target and target.wire_bytes,
+            "recorded": self.recorded_summary(),
             "outages": [asdict(outage) for outage in self.outages],
             "divergences": [asdict(divergence) for divergence in self.divergences],
+        }
+
+    def recorded_summary(self) -> dict[str, dict[str, float | None]]:
+        """For each name given to `node.record`: how many values it has, their mean, and the last one."""
+        by_name: dict[str, list[float | None]] = {}
+        for entry in self.recorded:
+            by_name.setdefault(entry.name, []).append(entry.value)
+        return {
+            name: {"count": len(values), "mean": _mean(values), "last": values[-1]}
+            for name, values in by_name.items()
         }
 
     def scored_on(self, clients: Collection[str]) -> Self:

@@ -1,151 +1,157 @@
-"""When a round is over, and what each client scored in it.
+"""When a round is over, and what the clients scored in it. A time of evaluation counts as a round here.
 
-A round is over once some client has ended it and no client holds it open. A client holds its next round open
-unless it is absent, or has overrun a deadline that another one met.
+A server's rounds end when it says so. Without one, a round is over once some client has ended it and no
+client holds it open. A client holds its next round open unless it is absent, or has missed a deadline that
+another one met.
 
 On every topology, a round's accuracy counts the clients that have ever taken part and are not absent.
 """
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Literal
 
+from firma_net.results.events import Evaluation
 from firma_net.results.scores import gini
 
-
-@dataclass(frozen=True)
-class Score:
-    """Some clients' accuracies, which may still be in the making."""
-
-    clients: Sequence[int]
-    accuracies: Future[list[float]]
+Status = Literal["present", "late", "absent"]
+Traffic = tuple[int, int, int]  # messages, message bytes and wire bytes
 
 
 @dataclass
-class Tally:
-    """One round's ending."""
-
+class TrackedRound:
     seconds: float = 0.0
+    phase: str = ""
     participants: int = 0
-    newcomers: list[int] = field(
-        default_factory=list
-    )  # participants that may be taking part for the first time
-    absent: frozenset[int] = frozenset()
+    traffic: Traffic = (0, 0, 0)  # of the whole run, when the round was closed
+    accuracy: float | None = None
+    worst_accuracy: float | None = None
+    gini: float | None = None
+    clients_scored: int = 0
+    # Needed only until it is scored.
     ended: bool = False  # by some client
     on_time: bool = False
-    phase: str = ""
-    scores: list[Score] = field(default_factory=list)
-    figures: tuple[float, float, float, int] | tuple[()] = ()  # accuracy, worst, Gini and clients scored
+    newcomers: list[int] = field(default_factory=list)  # participants that may be new
+    absent: frozenset[int] = frozenset()
+    evaluations: list[Evaluation] = field(default_factory=list)
 
 
 class RoundTracker:
-    def __init__(self, clients: int, rounds: int) -> None:
-        self.scored: list[Tally] = []
+    def __init__(self, clients: int, rounds: float, traffic: Callable[[], Traffic] | None = None) -> None:
+        """With `traffic` the rounds are times of evaluation, and each notes what was sent until then."""
+        self.planned, self._traffic, self.by_clock = rounds, traffic, traffic is not None
+        self.scored: list[TrackedRound] = []
         self.accuracies: dict[int, float] = {}  # of the clients that the last scored round counts
         self.non_finite: dict[int, int] = {}  # the first round in which a client's outputs were not finite
-        self._latest: dict[int, float] = {}
-        self._took_part: set[int] = set()
-        self._absent: set[int] = set()
+        self.absent: set[int] = set()
         self.rounds_over, self.complete = 0, False
         self.seconds = 0.0  # when the last of those ended
-        self._rounds = rounds
-        self._open: defaultdict[int, Tally] = defaultdict(Tally)
-        self._unscored: deque[Tally] = deque()
-        # Each client's (next round, standing), and how many clients have each such pair.
-        self._places = [(1, "present")] * clients
-        self._census = Counter(self._places)
-
-    def add_score(self, round: int, score: Score | None) -> None:
-        """Count `score` from `round` on, or from the first round that is not yet over."""
-        if score:
-            self._open[max(round, self.rounds_over + 1)].scores.append(score)
+        self._latest: dict[int, float] = {}
+        self._took_part: set[int] = set()
+        self._open: defaultdict[int, TrackedRound] = defaultdict(TrackedRound)
+        self._unscored: deque[TrackedRound] = deque()
+        # Each client's next round and status, and how many clients have each such pair.
+        self._states: list[tuple[float, Status]] = [(1, "present")] * clients
+        self._counts = Counter(self._states)
 
     def client_ended(
-        self, client: int, round: int, now: float, phase: str, took_part: bool, score: Score | None
+        self,
+        client: int,
+        round: int,
+        now: float,
+        phase: str,
+        took_part: bool,
+        evaluations: Sequence[Evaluation],
     ) -> None:
         if took_part and client not in self._took_part:
             self._open[max(round, self.rounds_over + 1)].newcomers.append(client)
         if round > self.rounds_over:
-            tally = self._open[round]
-            tally.seconds, tally.phase = now, phase
-            tally.ended, tally.participants = True, tally.participants + took_part
-            tally.on_time |= self._places[client][1] == "present"
-        self.client_passed(client, round, score)
+            tracked = self._open[round]
+            tracked.seconds, tracked.phase, tracked.ended = now, phase, True
+            tracked.participants += took_part
+            tracked.on_time |= self._states[client][1] == "present"
+        self.client_passed(client, round, evaluations)
 
-    def client_passed(self, client: int, round: int, score: Score | None) -> None:
+    def client_passed(self, client: int, round: float, evaluations: Sequence[Evaluation] = ()) -> None:
         """The client has nothing more to do in `round` or before it."""
-        self.add_score(round, score)
-        self._place(client, round + 1, "absent" if client in self._absent else "present")
+        if evaluations:
+            self._open[max(int(round), self.rounds_over + 1)].evaluations += evaluations
+        self._set_state(client, round + 1, "absent" if client in self.absent else "present")
 
-    def server_ended(
-        self, round: int, now: float, participants: list[int], scores: list[Score], phase: str = ""
+    def close_up_to(
+        self, round: int, now: float, phase: str, participants: list[int], evaluations: Sequence[Evaluation]
     ) -> None:
-        tally = self._open[round]
-        tally.seconds, tally.participants, tally.phase = now, len(participants), phase
-        tally.newcomers += participants
-        tally.scores += scores
-        self._close()
+        """One node ends the rounds: a server, or a lone site, which may have missed those before."""
+        while self.rounds_over < round:
+            tracked = self._open[self.rounds_over + 1]
+            tracked.seconds, tracked.phase = now, phase
+            if self.rounds_over + 1 == round:
+                tracked.participants, tracked.newcomers = len(participants), participants
+                tracked.evaluations += evaluations
+            self._close()
 
     def set_absent(self, client: int, absent: bool) -> None:
-        if absent != (client in self._absent):
-            self._absent ^= {client}
-            self._place(client, self._places[client][0], "absent" if absent else "present")
+        if absent != (client in self.absent):
+            self.absent ^= {client}
+            self._set_state(client, self._states[client][0], "absent" if absent else "present")
 
     def set_late(self, client: int) -> None:
-        if self._places[client][1] == "present":
-            self._place(client, self._places[client][0], "late")
+        if self._states[client][1] == "present":
+            self._set_state(client, self._states[client][0], "late")
 
-    def _place(self, client: int, round: int, standing: str) -> None:
-        self._census[self._places[client]] -= 1
-        self._places[client] = place = (round if round > self.rounds_over else self.rounds_over + 1, standing)
-        self._census[place] += 1
-        if self._census[self.rounds_over + 1, "present"]:  # as for all but the last client of a round
+    def _set_state(self, client: int, round: float, status: Status) -> None:
+        self._counts[self._states[client]] -= 1
+        self._states[client] = state = (round if round > self.rounds_over else self.rounds_over + 1, status)
+        self._counts[state] += 1
+        if self._counts[self.rounds_over + 1, "present"]:  # as for all but the last client of a round
             return
         while not self.complete and self._is_over(self.rounds_over + 1):
             self._close()
             self._carry_stragglers()
 
     def _is_over(self, round: int) -> bool:
-        tally = self._open[round]
-        held = self._census[round, "present"] or (self._census[round, "late"] and not tally.on_time)
-        return tally.ended and not held
+        tracked = self._open[round]
+        held = self._counts[round, "present"] or (self._counts[round, "late"] and not tracked.on_time)
+        return tracked.ended and not held
 
     def _carry_stragglers(self) -> None:
         over = self.rounds_over
-        if self._census[over, "late"] or self._census[over, "absent"]:
-            self._places = [(max(round, over + 1), standing) for round, standing in self._places]
-            self._census = Counter(self._places)
+        if self._counts[over, "late"] or self._counts[over, "absent"]:
+            self._states = [(max(round, over + 1), status) for round, status in self._states]
+            self._counts = Counter(self._states)
 
     def _close(self) -> None:
         self.rounds_over += 1
-        self.complete = self.rounds_over >= self._rounds
-        tally = self._open.pop(self.rounds_over)
-        self.seconds = tally.seconds = max(tally.seconds, self.seconds)
-        tally.absent = frozenset(self._absent)
-        self._unscored.append(tally)
+        self.complete = self.rounds_over >= self.planned
+        tracked = self._open.pop(self.rounds_over)
+        self.seconds = tracked.seconds = max(tracked.seconds, self.seconds)
+        tracked.absent = frozenset(self.absent)
+        if self._traffic:
+            tracked.traffic = self._traffic()
+        self._unscored.append(tracked)
         self.collect()
 
     def collect(self, *, wait: bool = False) -> None:
-        """Move the rounds that are over, and whose scores are in, to `scored`."""
-        while self._unscored and (wait or all(s.accuracies.done() for s in self._unscored[0].scores)):
-            tally = self._unscored[0]
-            for score in tally.scores:
-                self._latest.update(zip(score.clients, score.accuracies.result(), strict=True))
-            self._took_part.update(tally.newcomers)
+        """Move the rounds that are over, and whose evaluations are done, to `scored`."""
+        while self._unscored and (wait or all(e.accuracies.done() for e in self._unscored[0].evaluations)):
+            tracked = self._unscored[0]
+            for evaluation in tracked.evaluations:
+                self._latest.update(zip(evaluation.clients, evaluation.accuracies.result(), strict=True))
+            self._took_part.update(tracked.newcomers)
             if self._latest:
-                self._sum_up(tally)
-            tally.scores, tally.newcomers, tally.absent = [], [], frozenset()
+                self._score(tracked)
+            tracked.evaluations, tracked.newcomers, tracked.absent = [], [], frozenset()
             self.scored.append(self._unscored.popleft())
 
-    def _sum_up(self, tally: Tally) -> None:
-        counted = {c: self._latest[c] for c in sorted(self._took_part - tally.absent) if c in self._latest}
+    def _score(self, tracked: TrackedRound) -> None:
+        counted = {c: self._latest[c] for c in sorted(self._took_part - tracked.absent) if c in self._latest}
         broken = [client for client, accuracy in counted.items() if math.isnan(accuracy)]
         for client in broken:
             self.non_finite.setdefault(client, len(self.scored) + 1)
-        # A mean of the others would hide them.
-        self.accuracies = {} if broken else counted
+        self.accuracies = {} if broken else counted  # a mean of the others would hide them
         if known := list(self.accuracies.values()):
-            tally.figures = fmean(known), min(known), gini(known), len(known)
+            tracked.accuracy, tracked.worst_accuracy = fmean(known), min(known)
+            tracked.gini, tracked.clients_scored = gini(known), len(known)

@@ -1,59 +1,66 @@
-"""Scores the clients, free of charge and outside the protocol: the one place that sees every head."""
+"""Evaluates the clients, outside the protocol and free of charge. Only it sees every head."""
 
 import math
 from collections.abc import Collection, Sequence
 
 from firma_net.learning.trainer import Phase, Trainer, Vector, Weights
-from firma_net.results.round_tracker import Score
+from firma_net.results.events import Evaluation
 
-MOST_POOLED = 32
+MAX_POOLED = 32
 
 
 def _evenly_spread(clients: Sequence[int]) -> list[int]:
-    count = min(len(clients), MOST_POOLED)
+    count = min(len(clients), MAX_POOLED)
     return [clients[place * len(clients) // count] for place in range(count)]
 
 
 class Evaluator:
+    """A trainer that has only shapes gives no evaluations."""
+
     def __init__(self, trainer: Trainer, first: Weights, clients: int, tuning: Phase | None) -> None:
         self._trainer, self._tuning = trainer, tuning
         self._heads = [first.private] * clients
         self._sample = set(_evenly_spread(range(clients)))
-        self._last_scored: dict[int, Weights] = {}
+        self._last_evaluated: dict[int, Weights] = {}
 
     def note_head(self, client: int, head: Vector) -> None:
         self._heads[client] = head
 
-    def score(self, client: int, weights: Weights, *, final: bool = False) -> Score | None:
-        # Before the end only a sample's weights are kept, since they would double the clients' memory.
+    def evaluate(self, client: int, weights: Weights, *, final: bool = False) -> list[Evaluation]:
+        # Before the end only a sample's weights are kept, since all would double the clients' memory.
         if final or client in self._sample:
-            self._last_scored[client] = weights
+            self._last_evaluated[client] = weights
         return self._submit([client], weights)
 
-    def score_all(self, weights: Weights) -> list[Score]:
+    def evaluate_all(self, weights: Weights) -> list[Evaluation]:
         """Every client with the same shared weights, and with its own head where it has one."""
         clients = range(len(self._heads))
-        if weights.private.size:
-            scores = [self.score(c, Weights(weights.shared, self._heads[c]), final=True) for c in clients]
-        else:
-            self._last_scored = dict.fromkeys(clients, weights)
-            scores = [self._submit(clients, weights)]
-        return [score for score in scores if score]
+        if not weights.private.size:
+            self._last_evaluated = dict.fromkeys(clients, weights)
+            return self._submit(clients, weights)
+        return [
+            evaluation
+            for client in clients
+            for evaluation in self.evaluate(client, Weights(weights.shared, self._heads[client]), final=True)
+        ]
 
     def pooled_accuracies(self, clients: Collection[int]) -> dict[int, float]:
-        """Of up to 32 of `clients`, with the models that they were last scored on. It waits for them."""
+        """Of up to 32 of `clients`, with the models on which they were last evaluated. It waits for them."""
         groups: dict[int, list[int]] = {}
-        for client in _evenly_spread(sorted(self._last_scored.keys() & clients)):
-            groups.setdefault(id(self._last_scored[client]), []).append(client)
-        scores = [self._submit(group, self._last_scored[group[0]], pooled=True) for group in groups.values()]
+        for client in _evenly_spread(sorted(self._last_evaluated.keys() & clients)):
+            groups.setdefault(id(self._last_evaluated[client]), []).append(client)
+        evaluations = [
+            evaluation
+            for group in groups.values()
+            for evaluation in self._submit(group, self._last_evaluated[group[0]], pooled=True)
+        ]
         return {
             client: accuracy
-            for score in scores
-            if score
-            for client, accuracy in zip(score.clients, score.accuracies.result(), strict=True)
+            for evaluation in evaluations
+            for client, accuracy in zip(evaluation.clients, evaluation.accuracies.result(), strict=True)
             if not math.isnan(accuracy)
         }
 
-    def _submit(self, clients: Sequence[int], weights: Weights, *, pooled: bool = False) -> Score | None:
+    def _submit(self, clients: Sequence[int], weights: Weights, *, pooled: bool = False) -> list[Evaluation]:
         accuracies = self._trainer.evaluate(clients, weights, tuning=self._tuning, pooled=pooled)
-        return Score(clients, accuracies) if accuracies else None
+        return [Evaluation(clients, accuracies)] if accuracies else []

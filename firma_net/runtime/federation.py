@@ -2,29 +2,31 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from firma_net.actors.mailbox import Mailbox, Transport
-from firma_net.actors.node import Host, Node, Terms
+from firma_net.actors.config import RunConfig
+from firma_net.actors.topology import TOPOLOGIES
 from firma_net.data.load import load_shards
 from firma_net.data.shards import Rows, Shards
 from firma_net.errors import InputError
 from firma_net.learning.profile import profile_model
+from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import ModelProfile, Vector, Weights
+from firma_net.learning.workers import Workers
 from firma_net.network.clock import Clock
 from firma_net.network.faults import Faults
 from firma_net.network.model import Network
 from firma_net.protocols.options import OptimizerOptions, Options
 from firma_net.results.logs import Logs
-from firma_net.results.recorder import Recorder, ShardFacts
+from firma_net.results.recorder import Recorder, ShardInfo
 from firma_net.results.records import RunInfo
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 from firma_net.units import format_bytes
-from firma_net.wire.coder import FrameCoder
 
 
 @dataclass(frozen=True)
@@ -42,31 +44,60 @@ class Federation:
 
     def members(self, options: Options) -> Sequence[str]:
         """The nodes that run a protocol: only a star has the server."""
-        return self.names if options.topology == "star" else self.shards.names
+        return self.names[: len(TOPOLOGIES[options.topology].nodes(self.scenario.clients))]
 
     def shared_size(self, options: Options) -> int:
-        return self.profile.extractor_size + options.shares_head * self.profile.head_size
+        return self.profile.extractor_size + (self.profile.head_size if options.shares_head else 0)
 
-    def cut(self, options: Options, model: Vector) -> Weights:
+    def split(self, options: Options, model: Vector) -> Weights:
         size = self.shared_size(options)
         return Weights(model[:size], model[size:])
 
-    def recorder(self, options: Options, logs: Logs | None) -> Recorder:
-        scenario, train, test = self.scenario, self.shards.train, self.shards.test
-        plan = scenario.seed, scenario.rounds, scenario.target_accuracy
-        heading = RunInfo(
-            *(options.label, options.name, options.topology, *plan, *self.server_rates),
+    def trainer(self, workers: Workers) -> AbstractContextManager[TorchTrainer]:
+        scenario = self.scenario
+        return workers.trainer(self.shards, scenario.model, scenario.training, scenario.seed)
+
+    def config(self, options: Options) -> RunConfig:
+        scenario, codec, size = self.scenario, options.codec.build(), self.shared_size(options)
+        return RunConfig(
+            clients=scenario.clients,
+            topology=TOPOLOGIES[options.topology],
+            seed=scenario.seed,
+            rounds=scenario.rounds,
+            duration=scenario.duration,
+            evaluate_every=scenario.evaluation_interval,
+            deadline=options.deadline,
+            coding_operations=codec.operations if codec else 0.0,
+            shared_size=size,
+            buffers=[span for span in self.profile.buffers if span.stop <= size],
+        )
+
+    def recorder(self, options: Options, logs: Logs | None, site: int | None = None) -> Recorder:
+        scenario, config = self.scenario, self.config(options)
+        info = RunInfo(
+            label=options.label,
+            protocol=options.name,
+            topology=options.topology,
+            seed=scenario.seed,
+            planned_rounds=scenario.rounds,
+            duration=scenario.duration,
+            target_accuracy=scenario.target_accuracy,
+            server_uplink=self.server_rates[0],
+            server_downlink=self.server_rates[1],
             trained=self.training,
-            codec=options.codec.name if options.topology != "none" else None,
+            codec=options.codec.name if config.topology.communicates else None,
             learning_rate=options.learning_rate if isinstance(options, OptimizerOptions) else None,
             private_head=self.profile.head_layers if options.uses_head else (),
-            pooled_majority_accuracy=self._majority_accuracy(slice(None), slice(None)),
+            pooled_majority_accuracy=self._majority_accuracy(slice(None), slice(None))
+            if site is None
+            else None,
         )
-        samples = [
-            ShardFacts(len(own), len(held), self._majority_accuracy(own, held))
-            for own, held in zip(train.rows, test.rows, strict=True)
+        shards = [
+            ShardInfo(len(train), len(test), self._majority_accuracy(train, test))
+            for train, test in zip(self.shards.train.rows, self.shards.test.rows, strict=True)
         ]
-        return Recorder(heading, self.members(options), samples, logs)
+        evaluations = len(config.evaluation_times) or 1
+        return Recorder(info, self.members(options), shards, logs, evaluations=evaluations, site=site)
 
     def _majority_accuracy(self, train_rows: Rows | slice, test_rows: Rows | slice) -> float | None:
         """Of always answering the commonest class of the training rows."""
@@ -74,15 +105,7 @@ class Federation:
             return None
         return float(np.mean(self.shards.test.y[test_rows] == np.bincount(labels).argmax()))
 
-    def node(self, index: int, options: Options, first: Weights, host: Host, transport: Transport) -> Node:
-        scenario, codec = self.scenario, options.codec.build()
-        coding = codec.operations if codec else 0.0
-        buffers = [span for span in self.profile.buffers if span.stop <= self.shared_size(options)]
-        terms = Terms(scenario.clients, scenario.rounds, scenario.seed, options.deadline, coding, buffers)
-        post = Mailbox(transport, lambda: FrameCoder(codec, first.shared, buffers))
-        return Node(index, terms, self._class_counts(index), first, host, post)
-
-    def _class_counts(self, index: int) -> NDArray[np.int64]:
+    def class_counts(self, index: int) -> NDArray[np.int64]:
         if index == self.scenario.clients:
             return np.zeros(len(self.shards.classes), np.int64)
         return self.shards.class_counts(index)
@@ -112,7 +135,7 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     server_rates = Network(Clock(), scenario.network, names, scenario.seed).describe(scenario.clients)
     sizes = profile_model(scenario.model, shards)
     for options in scenario.protocols if not sizes.extractor_size else ():
-        if not options.shares_head and options.topology != "none":
+        if not options.shares_head and TOPOLOGIES[options.topology].communicates:
             raise InputError(
                 f"{options.label} shares only the extractor, and this model is all head; "
                 "add a layer before the head, or name a smaller head with model.private"

@@ -7,16 +7,15 @@ peer, and while it stands still because it has found every peer gone.
 import math
 from collections.abc import Collection, Iterable
 
+from firma_net.actors.config import RunConfig
 from firma_net.network.faults import Partition
 from firma_net.results.recorder import Recorder
 
-NO_PATH = "the nodes that had not finished were offline or cut off for good"
-
 
 class Presence:
-    def __init__(self, recorder: Recorder, clients: int, failure_timeout: float) -> None:
-        self._tracker, self._topology = recorder.tracker, recorder.info.topology
-        self._clients, self._timeout = clients, failure_timeout
+    def __init__(self, recorder: Recorder, config: RunConfig, failure_timeout: float) -> None:
+        self._recorder, self._topology = recorder, config.topology
+        self._clients, self._timeout = config.clients, failure_timeout
         self._outages: dict[int, float] = {}  # the length of each long one
         self._cuts: list[Partition] = []
         self.isolated: set[int] = set()
@@ -51,12 +50,9 @@ class Presence:
         return all(client in dead or self._has_no_peer(client, dead, cuts) for client in range(self._clients))
 
     def _has_no_peer(self, client: int, offline: Collection[int], cuts: list[Partition]) -> bool:
-        if self._topology == "none" or (self._clients == 1 and self._topology != "star"):
-            return False  # it needs none
-        peers = [self._clients] if self._topology == "star" else range(self._clients)
-        return all(
-            peer == client or peer in offline or any(cut.separates(client, peer) for cut in cuts)
-            for peer in peers
+        peers = self._topology.peers(client, self._clients)
+        return bool(peers) and all(
+            peer in offline or any(cut.separates(client, peer) for cut in cuts) for peer in peers
         )
 
     def _update(self, nodes: Iterable[int]) -> None:
@@ -69,4 +65,4 @@ class Presence:
         }
         # Those who are back come first, since the last one to leave may end a round.
         for client in sorted(absent, key=absent.__getitem__):
-            self._tracker.set_absent(client, absent[client])
+            self._recorder.tracker.set_absent(client, absent[client])

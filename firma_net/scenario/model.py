@@ -16,6 +16,7 @@ from pydantic import (
 )
 from ruamel.yaml import YAML
 
+from firma_net.actors.config import MAX_ROUNDS
 from firma_net.data.settings import DataSettings
 from firma_net.learning.settings import ModelSettings, TrainingSettings
 from firma_net.network.faults import Availability, Churn, Cut, Dropout
@@ -24,12 +25,14 @@ from firma_net.network.settings import ComputeSettings, NetworkSettings
 from firma_net.protocols.catalogue import definition, resolve_name
 from firma_net.protocols.options import OptimizerOptions, Options
 from firma_net.settings import Count, Settings
-from firma_net.units import Fraction
+from firma_net.units import Fraction, Seconds
 
 DEFAULT_CLIENTS = 10
-MAX_ROUNDS = 100_000
+DEFAULT_ROUNDS = 20
+DEFAULT_EVALUATIONS = 20
 MAX_MESSAGES = 100_000_000  # in one protocol's run: about an hour's work
 MAX_PROTOCOLS = 100
+MAX_DURATION = 1e9  # seconds
 
 
 class _Named(BaseModel, defer_build=True):
@@ -104,7 +107,17 @@ class SweepSettings(Settings):
 class Scenario(Settings):
     seed: Count = Field(0, ge=0, lt=2**63, description="Every random choice follows from it.")
     clients: Clients = Field(DEFAULT_CLIENTS, description="How many; data with sites of their own decide it.")
-    rounds: Count = Field(20, ge=1, le=MAX_ROUNDS, description="Rounds of training and mixing.")
+    duration: Annotated[Seconds, Field(gt=0, le=MAX_DURATION)] | None = Field(
+        None, description="A time budget. With `rounds` too, the first to end counts."
+    )
+    rounds: Annotated[Count, Field(ge=1, le=MAX_ROUNDS)] | None = Field(
+        None,
+        validate_default=True,
+        description=f"Rounds of training; {DEFAULT_ROUNDS} by default, but none with a `duration`.",
+    )
+    evaluate_every: Annotated[Seconds, Field(gt=0)] | None = Field(
+        None, description="For protocols with no common rounds; by default a twentieth of the `duration`."
+    )
     target_accuracy: Fraction = Field(
         0.9, description="Time and bytes are also reported up to this accuracy."
     )
@@ -126,6 +139,22 @@ class Scenario(Settings):
     availability: Availability | None = Field(None, description="When each client is online, from a file.")
     sweep: SweepSettings | None = Field(None, description="What `sweep` varies; other commands pass over it.")
 
+    @field_validator("rounds")
+    @classmethod
+    def _default_rounds(cls, rounds: int | None, info: ValidationInfo) -> int | None:
+        return rounds if rounds or info.data.get("duration") else DEFAULT_ROUNDS
+
+    @field_validator("evaluate_every")
+    @classmethod
+    def _fits_duration(cls, interval: float | None, info: ValidationInfo) -> float | None:
+        if interval is None or "duration" not in info.data:
+            return interval
+        if not (duration := info.data["duration"]):
+            raise ValueError("would do nothing without a `duration`")
+        if not 1 <= duration / interval <= MAX_ROUNDS:
+            raise ValueError(f"must give from 1 to {MAX_ROUNDS:,} evaluations in the `duration`")
+        return interval
+
     @field_validator("protocols")
     @classmethod
     def _check_protocols(cls, protocols: tuple[Options, ...], info: ValidationInfo) -> tuple[Options, ...]:
@@ -142,7 +171,7 @@ class Scenario(Settings):
         label, times = Counter(options.label for options in protocols).most_common(1)[0]
         if times > 1:
             raise ValueError(f"'{label}' is listed {times} times; give each its own label")
-        clients, rounds = info.data.get("clients", 1), info.data.get("rounds", 1)
+        clients, rounds = info.data.get("clients", 1), info.data.get("rounds") or 1
         for options in protocols:
             messages = options.planned_messages(clients, rounds)
             if max(messages, clients * rounds) > MAX_MESSAGES:
@@ -151,6 +180,10 @@ class Scenario(Settings):
                     f"messages and {clients * rounds:,} trainings; the limit for each is {MAX_MESSAGES:,}"
                 )
         return protocols
+
+    @property
+    def evaluation_interval(self) -> float | None:
+        return self.evaluate_every or (self.duration and self.duration / DEFAULT_EVALUATIONS)
 
     @property
     def has_faults(self) -> bool:

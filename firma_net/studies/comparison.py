@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from firma_net.errors import InputError, RunError
@@ -11,7 +12,9 @@ from firma_net.results.folder import Results
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, check_trainable, prepare
-from firma_net.runtime.sim.simulation import INTERRUPTED, run_protocol
+from firma_net.runtime.lifecycle import Backend, run_protocol
+from firma_net.runtime.monitor import INTERRUPTED
+from firma_net.runtime.sim.simulation import simulate_nodes
 from firma_net.scenario.model import Scenario
 from firma_net.studies.background import run_interruptibly
 from firma_net.studies.findings import Failure, StudyResults
@@ -27,11 +30,11 @@ def compare(
     workers: int | None = None,
     device: str = "cpu",
     watcher: Watcher | None = None,
-    real: Callable[[Federation], contextlib.AbstractContextManager[Callable[..., Run]]] | None = None,
+    real: Callable[[Federation], contextlib.AbstractContextManager[Backend]] | None = None,
 ) -> StudyResults:
     """Stores each run at `out`, if given, and takes those that are there. After Ctrl-C it gives what it has.
 
-    `real` opens what takes the place of the simulator's `run_protocol`.
+    `real` opens a backend on real sockets, which takes the simulator's place.
     """
     folder = ComparisonFolder(out) if out else None
     if training:
@@ -57,7 +60,10 @@ def compare(
         if folder:
             tasks = list(list_tasks([({}, scenario)], 1, Hashes(), device if training else None))
             stack.enter_context(folder).begin(scenario, tasks, f"{training} {bool(real)}")
-        run_one = stack.enter_context(real(federation)) if real else run_protocol
+        backend: Backend = simulate_nodes
+        if real:
+            federation = replace(federation, server_rates=(None, None))
+            backend = stack.enter_context(real(federation))
 
         def run_all() -> None:
             for number, options in enumerate(scenario.protocols):
@@ -68,7 +74,9 @@ def compare(
                     watcher.run_ended(stored)
                     continue
                 with folder.logs(number) if folder else contextlib.nullcontext() as logs:
-                    run = run_one(federation, options, pool, logs=logs, watcher=watcher, stop=stop)
+                    run = run_protocol(
+                        federation, options, pool, backend=backend, logs=logs, watcher=watcher, stop=stop
+                    )
                 if folder and run.stopped != INTERRUPTED:
                     folder.keep(number, run)
                 runs.append(run)

@@ -13,7 +13,7 @@ from firma_net.network.model import Network
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, prepare
-from firma_net.runtime.sim.simulation import run_protocol
+from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Hashes, Task
 
@@ -93,7 +93,7 @@ class LocalExecutor:
         """None for a user's protocol that turns out to need real weights, or to depend on the network."""
         with contextlib.suppress(RunError):
             run = run_protocol(federation, task.options, None, stop=self._stop)
-            if not run.stopped and _traffic(run) == _traffic(trained):
+            if not run.stopped and not trained.recorded and _traffic(run) == _traffic(trained):
                 return run.with_scores_of(trained)
         return None
 

@@ -12,18 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from firma_net.actors.topology import TOPOLOGIES
 from firma_net.errors import InputError, RunError
 from firma_net.network.faults import Faults
 from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.protocols.fibfl import FibflOptions
-from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Shares, Spectrum, spectrum
+from firma_net.protocols.mixing import Mixing
 from firma_net.protocols.options import Options
-from firma_net.protocols.ordering import ring_cost, two_opt
-from firma_net.protocols.rdfl import RdflOptions
+from firma_net.protocols.ordering import RingOrder, compare_orders
 from firma_net.results.logs import Logs
 from firma_net.results.records import WARM_UP
 from firma_net.runtime.federation import Federation, prepare
-from firma_net.runtime.sim.simulation import run_protocol
+from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 
@@ -32,7 +31,7 @@ MOST_MESSAGES = 30_000  # about a second's work. Past it, one round is scaled up
 FEWER_CLIENTS = 20
 MOST_CLIENTS = 20_000  # 2-opt takes time with their square
 MOST_COUNTS = 10_000_000
-SET_UP, ROUND = "set-up", "round"
+SET_UP, ROUND, WHOLE_RUN = "set-up", "round", "whole run"
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,7 @@ class Client:
 
 
 @dataclass(frozen=True)
-class RingOrder:
-    order: list[int]
-    cost: float
-    similarities: list[float]  # of each client in the order and the next
-
-
-@dataclass(frozen=True)
-class Traffic:
+class StageTraffic:
     """The set-up, the first warm-up round, or one ordinary round. Bytes are those of the frames."""
 
     stage: str
@@ -62,25 +54,13 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class Mixing:
-    """One round of blends, with no gate."""
-
-    round: int
-    retention: float
-    passes: int
-    weights: str
-    in_use: bool
-    spectrum: Spectrum
-
-
-@dataclass(frozen=True)
-class Protocol:
+class ProtocolInspection:
     label: str
     protocol: str
     topology: str
     shared_values: int
     reorders: bool
-    traffic: list[Traffic]
+    traffic: list[StageTraffic]
     scaled_from_clients: int | None
     mixing: list[Mixing]
 
@@ -88,7 +68,8 @@ class Protocol:
 @dataclass(frozen=True)
 class Inspection:
     seed: int
-    rounds: int
+    rounds: int | None
+    duration: float | None
     extractor_values: int
     head_values: int
     head_layers: tuple[str, ...]  # of a user's model
@@ -99,7 +80,7 @@ class Inspection:
     ring_before: RingOrder
     ring_after: RingOrder
     ring_saving: float
-    protocols: list[Protocol]
+    protocols: list[ProtocolInspection]
 
     def summary(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
@@ -121,34 +102,43 @@ def inspect_scenario(scenario: Scenario) -> Inspection:
         )
     ]
 
-    def ring(order: list[int]) -> RingOrder:
-        pairs = zip(order, order[1:] + order[:1], strict=True)
-        return RingOrder(
-            order, ring_cost(counts, order), [ring_cost(counts[[*pair]], [0, 1]) / 2 for pair in pairs]
-        )
+    before, after = compare_orders(counts)
+    return Inspection(
+        seed=scenario.seed,
+        rounds=scenario.rounds,
+        duration=scenario.duration,
+        extractor_values=sizes.extractor_size,
+        head_values=sizes.head_size,
+        head_layers=sizes.head_layers,
+        server_uplink=federation.server_rates[0],
+        server_downlink=federation.server_rates[1],
+        classes=shards.classes,
+        clients=clients,
+        ring_before=before,
+        ring_after=after,
+        ring_saving=max(1 - after.cost / before.cost, 0) if before.cost else 0.0,
+        protocols=[_inspect_protocol(federation, options) for options in scenario.protocols],
+    )
 
-    before, after = ring(list(range(scenario.clients))), ring(two_opt(counts))
-    saving = max(1 - after.cost / before.cost, 0) if before.cost else 0.0
-    model = sizes.extractor_size, sizes.head_size, sizes.head_layers
-    plan = scenario.seed, scenario.rounds, *model, *federation.server_rates
-    protocols = [_protocol(federation, options) for options in scenario.protocols]
-    return Inspection(*plan, shards.classes, clients, before, after, saving, protocols)
+
+def _inspect_protocol(federation: Federation, options: Options) -> ProtocolInspection:
+    traffic, scaled_from = _traffic(federation, options)
+    return ProtocolInspection(
+        label=options.label,
+        protocol=options.name,
+        topology=options.topology,
+        shared_values=federation.shared_size(options),
+        reorders=options.reorders_ring,
+        traffic=traffic,
+        scaled_from_clients=scaled_from,
+        mixing=options.mixing_rounds(federation.scenario.clients, federation.scenario.rounds),
+    )
 
 
-def _protocol(federation: Federation, options: Options) -> Protocol:
-    reorders = isinstance(options, FibflOptions) and options.order == "2-opt"
-    heading = options.label, options.name, options.topology, federation.shared_size(options), reorders
-    return Protocol(*heading, *_traffic(federation, options), _mixing(federation.scenario, options))
-
-
-def _traffic(federation: Federation, options: Options) -> tuple[list[Traffic], int | None]:
-    clients, rounds = federation.scenario.clients, federation.scenario.rounds
-    options, warm_up = options.model_copy(update={"deadline": None}), 0
-    if isinstance(options, FibflOptions):
-        warm_up, rounds = min(options.warm_up_rounds(rounds), 1), rounds - options.warm_up_rounds(rounds)
-        options = options.model_copy(update={"warm_up": warm_up})
-    # An ordinary round has no new connection, whose first message also carries what is said only once.
-    rounds = min(warm_up + rounds, 1 + (options.permutations if isinstance(options, FibflOptions) else 1))
+def _traffic(federation: Federation, options: Options) -> tuple[list[StageTraffic], int | None]:
+    """The stages, and the number of clients from which they were scaled up, if they were."""
+    clients = federation.scenario.clients
+    options, rounds = options.model_copy(update={"deadline": None}).sample_run(federation.scenario.rounds)
     if options.planned_messages(clients, rounds) <= MOST_MESSAGES or options.name not in BUILT_IN:
         return _measure(federation, options, clients, rounds), None
     measured = _measure(federation, options, FEWER_CLIENTS, rounds)
@@ -158,18 +148,20 @@ def _traffic(federation: Federation, options: Options) -> tuple[list[Traffic], i
         if traffic.stage == ROUND:
             size = traffic.message_bytes * messages // traffic.messages
             # A ring's clients share the traffic evenly, and a star's server has it all.
-            busiest = size if options.topology == "star" else 2 * size // clients
-            scaled.append(Traffic(ROUND, traffic.frame_bytes, messages, size, busiest))
+            busiest = size if TOPOLOGIES[options.topology].has_server else 2 * size // clients
+            scaled.append(StageTraffic(ROUND, traffic.frame_bytes, messages, size, busiest))
     return scaled, FEWER_CLIENTS
 
 
-def _measure(federation: Federation, options: Options, clients: int, rounds: int) -> list[Traffic]:
+def _measure(federation: Federation, options: Options, clients: int, rounds: int) -> list[StageTraffic]:
     shards, names = federation.shards, federation.shards.names[:clients]
     train, test = (replace(split, rows=split.rows[:clients]) for split in (shards.train, shards.test))
+    # Only a protocol with no rounds needs the duration, which could cut another's first rounds short.
+    duration = None if options.name in BUILT_IN else federation.scenario.duration
     calm = replace(
         federation,
         scenario=Scenario(seed=federation.scenario.seed).model_copy(
-            update={"clients": clients, "rounds": rounds}
+            update={"clients": clients, "rounds": rounds, "duration": duration}
         ),
         shards=replace(shards, names=names, train=train, test=test),
         faults=Faults((), None, (), None, (*names, SERVER), 0),
@@ -182,35 +174,16 @@ def _measure(federation: Federation, options: Options, clients: int, rounds: int
     rows = defaultdict(list)
     for row in csv.DictReader(log):
         rows[int(row["round"])].append(row)
+    if run.by_clock:
+        return [_total(WHOLE_RUN, [row for own in rows.values() for row in own])]
     stages = {SET_UP: 0} | {WARM_UP if r.phase == WARM_UP else ROUND: r.round for r in run.history}
     return [_total(stage, rows[round]) for stage, round in stages.items() if rows[round] or stage == ROUND]
 
 
-def _total(stage: str, rows: list[dict[str, str]]) -> Traffic:
+def _total(stage: str, rows: list[dict[str, str]]) -> StageTraffic:
     sizes = [int(row["message_bytes"]) for row in rows]
     loads: Counter[str] = Counter()
     for row, size in zip(rows, sizes, strict=True):
         loads[row["source"]] += size
         loads[row["target"]] += size
-    return Traffic(stage, max(sizes, default=0), len(sizes), sum(sizes), max(loads.values(), default=0))
-
-
-def _mixing(scenario: Scenario, options: Options) -> list[Mixing]:
-    """At the first round of blends and, where γ anneals, at the last."""
-    clients, rounds = scenario.clients, scenario.rounds
-    own: Shares
-    if isinstance(options, FibflOptions):
-        first, own, passes = options.warm_up_rounds(rounds) + 1, options.weights, options.pass_count(clients)
-        ends = [] if first > rounds else [first] if options.anneal_to is None else [first, rounds]
-        retentions = {round: options.retention_in(round, rounds) for round in ends}
-    elif isinstance(options, RdflOptions):
-        retentions, own, passes = {1: options.retention}, UNIFORM, 1
-    else:
-        return []
-    named = {own: f"{own[0]:.3g}, {own[1]:.3g}"} | {FIBONACCI: "fibonacci", UNIFORM: "uniform"}
-    return [
-        Mixing(round, retention, passes, name, shares == own, spectrum(clients, retention, passes, shares))
-        for round, retention in retentions.items()
-        for shares, name in named.items()
-        if clients > 1
-    ]
+    return StageTraffic(stage, max(sizes, default=0), len(sizes), sum(sizes), max(loads.values(), default=0))

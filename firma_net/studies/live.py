@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import shutil
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,12 @@ from firma_net.errors import InputError
 from firma_net.learning.workers import Workers
 from firma_net.results.folder import Results, StagedFolder, check_vacant
 from firma_net.results.recorder import Watcher
-from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation
-from firma_net.runtime.tcp import site
+from firma_net.runtime.lifecycle import Backend
+from firma_net.runtime.tcp import journal, site
 from firma_net.runtime.tcp.checkpoint import Checkpoint
-from firma_net.runtime.tcp.diary import known, read_diaries
 from firma_net.runtime.tcp.keys import Credentials, open_private
-from firma_net.runtime.tcp.loopback import Loopback, check_room
+from firma_net.runtime.tcp.local import LocalProcesses, check_room
 from firma_net.runtime.tcp.manager import ConnectionManager, Say
 from firma_net.runtime.tcp.peers import Peers, check_reachable, find_node
 from firma_net.runtime.tcp.site_runner import SiteRunner
@@ -38,13 +37,13 @@ def run_here(
     watcher: Watcher | None = None,
     say: Say = lambda text: None,
 ) -> Results:
-    """One process a node, on loopback. Each trains for itself; the `workers` only score."""
+    """One process a node, on loopback. Each trains for itself; the `workers` only evaluate."""
     check_room(scenario.clients)
 
     @contextlib.contextmanager
-    def processes(federation: Federation) -> Iterator[Callable[..., Run]]:
-        with Loopback(federation, device, say) as loopback:
-            yield loopback.run_protocol
+    def processes(federation: Federation) -> Iterator[Backend]:
+        with LocalProcesses(federation, device, say) as local:
+            yield local.run_nodes
 
     machine: dict[str, Any] = {"workers": workers or 0, "device": device}
     return compare(scenario, training=True, out=out, watcher=watcher, real=processes, **machine)
@@ -88,11 +87,11 @@ def run_site(
             say(f"resuming {label} after round {saved.round}; to start afresh, remove {state}")
         addresses = {peer: place.address for peer, place in places.items()}
         manager = ConnectionManager(node, names, addresses, credentials, terms, say)
-        solo = SiteRunner(federation, manager, checkpoint, peers.wait)
-        interrupted = _until_ctrl_c(solo.run(listener, pool, watcher or Watcher()))
+        runner = SiteRunner(federation, manager, checkpoint, peers.wait)
+        interrupted = _until_ctrl_c(runner.run(listener, pool, watcher or Watcher()))
         checkpoint.close()
         with contextlib.closing(Checkpoint(state, own_terms)) as stored:
-            results = _publish(federation, node, stored, out, interrupted)
+            results = _publish(federation, stored, out, interrupted)
         if not interrupted:
             shutil.rmtree(state)
     return results
@@ -114,15 +113,15 @@ def _until_ctrl_c(work: Coroutine[Any, Any, None]) -> bool:
     return stop.is_set()
 
 
-def _publish(federation: Federation, node: int, stored: Checkpoint, out: Path, interrupted: bool) -> Results:
+def _publish(federation: Federation, stored: Checkpoint, out: Path, interrupted: bool) -> Results:
     with StagedFolder(out) as staged, staged.logs() as logs:
-        diaries = read_diaries(federation, node, stored.entries(), known(stored.saved.accuracies), logs)
-        runs = tuple(diary.finish() for diary in diaries.values())
+        begun = journal.read_events(stored.entries(), journal.known(stored.saved.accuracies))
+        runs = tuple(journal.replay(federation, number, events, logs) for number, events in begun.items())
         planned = len(federation.scenario.protocols)
         results = StudyResults(runs, interrupted=interrupted, clock="real", planned_runs=planned)
         (staged.path / "scenario.yaml").write_text(federation.scenario.to_yaml(), encoding="utf-8")
         results.write(staged.path)
-        for place, number in enumerate(diaries):
+        for place, number in enumerate(begun):
             if stored.model(number).exists():
                 with open_private(staged.path / f"model-{place}.pt", "xb") as file:
                     file.write(stored.model(number).read_bytes())

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 from firma_net.results.recorder import Recorder, Watcher
+from firma_net.scenario.model import DEFAULT_ROUNDS
 from firma_net.studies.tasks import Task
 
 _COST_OF_AN_ESTIMATE = 0.02  # beside a training's
@@ -20,12 +21,13 @@ class Activity(Watcher):
         self.recorder = recorder
 
     @property
-    def rounds_over(self) -> int:
-        return self.recorder.tracker.rounds_over if self.recorder else 0
+    def share(self) -> float:
+        """How much of it is done."""
+        return self.recorder.progress if self.recorder else 0.0
 
 
 def cost(task: Task, trains: bool) -> float:
-    return task.scenario.rounds * (1.0 if trains else _COST_OF_AN_ESTIMATE)
+    return (task.scenario.rounds or DEFAULT_ROUNDS) * (1.0 if trains else _COST_OF_AN_ESTIMATE)
 
 
 class Progress:
@@ -45,10 +47,7 @@ class Progress:
     @property
     def share(self) -> float:
         """Of the work that was left at the start."""
-        under_way = sum(
-            cost(each.task, each.trains) * each.rounds_over / each.task.scenario.rounds
-            for each in list(self.active)
-        )
+        under_way = sum(cost(each.task, each.trains) * each.share for each in list(self.active))
         return min((self.work_done + under_way) / self.work, 1) if self.work else 1
 
     @property

@@ -25,7 +25,7 @@ from firma_net.studies.tasks import Task, digest
 
 EARLIER = "earlier"
 _LOGS = ("messages.csv", "compute.csv")
-_RESULTS = ("summary.json", "rounds.csv", "clients.csv", "scenario.yaml", *_LOGS)
+_RESULTS = ("summary.json", "rounds.csv", "clients.csv", "recorded.csv", "scenario.yaml", *_LOGS)
 _REPORT = ("report.html", "figures", "trace.json")
 
 
@@ -68,7 +68,7 @@ class _StoringFolder:
             for name in _LOGS if logs else ():
                 _join_tables([folder / name for folder in logs], staging / name)
             # The summary goes first and comes last, so that it never stands beside another one's tables.
-            for name in ("summary.json", *_LOGS):
+            for name in ("summary.json", "recorded.csv", *_LOGS):
                 (self.folder / name).unlink(missing_ok=True)
             for file in sorted(staging.iterdir(), key=lambda file: file.name == "summary.json"):
                 _put(file, self.folder / file.name)

@@ -129,7 +129,8 @@ def list_tasks(
                 entry = options.model_dump(mode="json", exclude={"label"})
                 family = digest(setting, seed, entry, learning, device)
                 key = digest(family, timing, traces)
-                shares = device and options.lock_step and not options.deadline and not first.has_faults
+                timing_matters = options.deadline or first.has_faults or first.duration
+                shares = device and options.lock_step and not timing_matters
                 inputs = learning | traces
                 yield Task(
                     scenario, options, varied, inputs, f"{setting} {seed}", family if shares else key, key

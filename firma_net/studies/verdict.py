@@ -111,7 +111,7 @@ class Point:
                 gaps.append(own if isinstance(own, str) else other)
             elif metric.is_cost:
                 gaps.append(other - own)
-                noise.append(metric.model_error * max(own, other))
+                noise.append(max(metric.model_error * max(own, other), metric.resolution(theirs)))
             else:
                 samples = metric.test_samples(self._as_compared(ours))
                 gaps.append(own - other)
@@ -123,7 +123,7 @@ class Point:
         return [
             label
             for label, runs in self.runs.items()
-            if not metric.is_cost or all(run.topology != "none" for run in runs.values())
+            if not metric.is_cost or all(run.communicates for run in runs.values())
         ]
 
     def verdict(self, metric: Metric) -> Verdict:

@@ -117,8 +117,7 @@ class Dashboard:
         elif not recorder:
             return {"time left": "queued"}
         else:
-            scores = recorder.tracker.scored[done - 1].figures if done else ()
-            accuracy = scores[0] if scores else None
+            accuracy = recorder.tracker.scored[done - 1].accuracy if done else None
             seconds, size = recorder.now, recorder.totals()[2]
             left = _countdown(track.seconds_left(done, planned), time.monotonic() - track.began)
         cells = f"{done}/{planned}", "" if accuracy is None else percent(accuracy), format_seconds(seconds)

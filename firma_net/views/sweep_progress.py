@@ -69,9 +69,7 @@ class SweepProgress(Progress):
         share = (self.stored + (self.total - self.stored) * self.share) / max(self.total, 1)
         bar.add_row(ProgressBar(1, share, width=28), Text(self._status()))
         lines = [
-            f"  round {each.rounds_over} of {each.task.scenario.rounds}  {plain(_name(each.task))}"
-            for each in list(self.active)
-            if each.recorder
+            f"  {each.share:4.0%}  {plain(_name(each.task))}" for each in list(self.active) if each.recorder
         ]
         return Group(bar, *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in lines))
 

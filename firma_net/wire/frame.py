@@ -1,8 +1,10 @@
 """A message as msgpack bytes, and back.
 
-    frame  = [body, [stamp, kind, standing, {name: field}]]
+    frame  = [body, [stamp, kind, metadata, {name: field}]]
     body   = bin32: the arrays' raw little-endian buffers, back to back, each padded to 8 bytes
-    stamp  = bin: round (uint32), step (uint32), asks (bool)
+    stamp  = bin: round (uint32), step (uint32), flags (uint8)
+    flags  = `asks` in bit 0, and the channel's number above it
+    kind   = str; on a channel that has no number, "channel/kind"
     field  = float64 | bin | [dtype, shape] for the next array in the body
 
 Invariants:
@@ -20,19 +22,22 @@ import msgpack
 import numpy as np
 
 from firma_net.errors import RunError
-from firma_net.wire.message import Fields, Message
+from firma_net.wire.message import DIRECT, GRAPH, RING, STAR, Fields, Message
 from firma_net.wire.shape_only import ShapeOnlyArray
 
 MAX_FRAME_BYTES = 2**32 - 1
 _OPENING = b"\xdc\x00\x02\xc6"  # an array of two, and then a bin32
 _PREFIX = struct.Struct(">4sI")
-_STAMP = struct.Struct("<II?")
+_STAMP = struct.Struct("<IIB")
 _DTYPE_NAMES = {
     np.dtype(name): name for name in ("<f2", "<f4", "<f8", "<i2", "<i4", "<i8", "<u2", "<u4", "<u8")
 }
 _DTYPE_NAMES |= {np.dtype(name): name for name in ("|b1", "|i1", "|u1")}
 _DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
 _MAX_ITEMS = 1024
+_CHANNELS = (RING, GRAPH, STAR, DIRECT)
+_NUMBERS = {name: number for number, name in enumerate(_CHANNELS)}
+_NAMED = 127  # the number that stands for any other channel
 
 
 class FrameError(ValueError):
@@ -58,8 +63,10 @@ def _lay_out(message: Message) -> tuple[bytes, list[Any], int]:
             raise TypeError(
                 f"'{name}' is a {type(value).__name__}; send numbers, bytes or numeric numpy arrays"
             )
-    stamp = _STAMP.pack(message.round, message.step, message.asks)
-    return msgpack.packb((stamp, message.kind, message.standing, described)), arrays, length
+    number = _NUMBERS.get(message.channel, _NAMED)
+    stamp = _STAMP.pack(message.round, message.step, message.asks | number << 1)
+    kind = f"{message.channel}/{message.kind}" if number == _NAMED else message.kind
+    return msgpack.packb((stamp, kind, message.metadata, described)), arrays, length
 
 
 def _padded(length: int) -> int:
@@ -77,7 +84,7 @@ def pack(message: Message) -> bytes:
 
 
 def measure(message: Message) -> int:
-    """`len(pack(message))`, for a message whose arrays may be blank."""
+    """`len(pack(message))`, for a message whose arrays may have only a shape."""
     header, _, length = _lay_out(message)
     return _PREFIX.size + length + len(header)
 
@@ -90,12 +97,20 @@ def unpack(frame: bytes) -> Message:
             raise ValueError("it does not open as one")
         body, header = memoryview(frame)[_PREFIX.size :][:length], memoryview(frame)[_PREFIX.size + length :]
         limits = {"max_array_len": _MAX_ITEMS, "max_map_len": _MAX_ITEMS}
-        stamp, kind, standing, described = msgpack.unpackb(header, **limits)
-        if (type(kind), type(standing), type(described)) != (str, bytes, dict):
+        stamp, kind, metadata, described = msgpack.unpackb(header, **limits)
+        if (type(kind), type(metadata), type(described)) != (str, bytes, dict):
             raise ValueError("its header has a part of the wrong type")
-        round, step, asks = _STAMP.unpack(stamp)
-        return Message(kind, round, step, _read_fields(described, body), asks, standing)
-    except (ValueError, TypeError, KeyError, OverflowError, struct.error, msgpack.UnpackException) as error:
+        round, step, flags = _STAMP.unpack(stamp)
+        channel, kind = kind.rsplit("/", 1) if flags >> 1 == _NAMED else (_CHANNELS[flags >> 1], kind)
+        return Message(kind, round, step, _read_fields(described, body), bool(flags & 1), metadata, channel)
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        OverflowError,
+        struct.error,
+        msgpack.UnpackException,
+    ) as error:
         raise FrameError(f"not a valid frame: {error}") from None
 
 

@@ -6,21 +6,26 @@ from typing import Any
 Fields = dict[str, Any]  # numbers, bytes and numpy arrays
 
 # The two fields that a codec compresses. Any other array travels as it is.
-WEIGHTS = "weights"  # the sender's shared weights, or the stretch of them that starts at the field `offset`
+WEIGHTS = "weights"  # the sender's shared weights, or the part of them that starts at the field `offset`
 UPDATE = "update"  # a change to the shared weights
+
+DIRECT = "direct"  # the kind of what `node.send` sends, and the channel that it uses by default
+RING, GRAPH, STAR = "ring", "graph", "star"  # the default channels of `Ring`, `Graph` and `Star`
 
 
 @dataclass(slots=True)
 class Message:
-    """Its content never changes once it is sent: several connections may hold the same one."""
+    """Its content never changes once it is sent, since several connections may hold the same one."""
 
     kind: str
-    round: int  # 0 is the set-up
-    step: int  # which exchange of that round
+    round: int  # the sender's; 0 before the first
+    step: int  # which exchange of that round; of a direct message, its sequence number
     fields: Fields
     asks: bool = True  # the sender waits for the receiver's value; an answer does not
-    standing: bytes = b""  # what rarely changes, and so travels on a connection only when it has
-    written: bytes | int = field(default=0, compare=False, repr=False)  # its plain frame, or that one's size
+    metadata: bytes = b""  # travels on a connection only when it differs from the last message's
+    channel: str = RING
+    sender: int = field(default=-1, compare=False)  # known from the connection, and not part of the frame
+    cached_frame: bytes | int = field(default=0, compare=False, repr=False)  # without a codec; or its size
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]

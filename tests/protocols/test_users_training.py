@@ -8,10 +8,11 @@ from torch import nn
 
 from firma_net.errors import RunError
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.sim.simulation import run_protocol
+from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.draft import load_scenario
 from firma_net.wire.codecs import CodecSettings
 from firma_net.wire.coder import FrameCoder
+from firma_net.wire.frame import unpack
 from firma_net.wire.message import Message
 
 STAR = """
@@ -84,7 +85,7 @@ def test_buffers_pass_a_codec_exactly(codec, name, start, size):
     exact = np.isin(np.arange(size) + (start or 0), np.concatenate(buffers))
     for round in (1, 2):
         fields = {name: rng.random(size, np.float32)} | ({"offset": start} if start else {})
-        received = receiver.decode(sender.encode(Message(name, round, 0, fields)))[name]
+        received = receiver.decode(unpack(sender.encode(Message(name, round, 0, fields))))[name]
         assert np.array_equal(received[exact], fields[name][exact])
         assert not np.array_equal(received, fields[name])
 
@@ -130,5 +131,5 @@ def test_weights_of_the_wrong_shape_fail_at_the_sender(simulate):
             async for _ in node.rounds():
                 await ring.exchange(node.shared[:5] if node.index == 1 else node.shared.astype(float))
     """
-    with pytest.raises(RunError, match=r"(?s)failed at node 1 in round 1.*to send, not \(5,\)"):
+    with pytest.raises(RunError, match=r"(?s)failed at node 1 in round 1.*not \(5,\)"):
         simulate(code)

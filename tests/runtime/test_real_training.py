@@ -15,7 +15,7 @@ import firma_net
 from firma_net.learning.trainer import Training
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.sim.simulation import run_protocol
+from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.draft import load_scenario
 from firma_net.wire.frame import unpack
 
@@ -68,7 +68,7 @@ def test_the_actors_weights_equal_the_matrix_versions(workers, name):
         def train(client, round, warming_up, model):
             phases = (options.warm_up_training if warming_up else options.training).phases
             trained = trainer.train(
-                client, federation.cut(options, model), Training(phases, True), round
+                client, federation.split(options, model), Training(phases, True), round
             ).result()
             return np.concatenate([trained.weights.shared, trained.weights.private]), trained.accuracy
 

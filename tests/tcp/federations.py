@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 import socket
 import time
-from functools import partial
 from pathlib import Path
 
-from firma_net.runtime.evaluator import Evaluator
+from firma_net.results.events import NodeDied
 from firma_net.runtime.federation import prepare
+from firma_net.runtime.monitor import RunMonitor
 from firma_net.runtime.tcp.keys import Credentials, make_keys
-from firma_net.runtime.tcp.ledger import JudgingLedger
 from firma_net.runtime.tcp.manager import ConnectionManager, cancel_all
-from firma_net.runtime.tcp.node import NodePart
+from firma_net.runtime.tcp.node import TcpNode
 from firma_net.runtime.tcp.peers import LOOPBACK, Address
 from firma_net.scenario.draft import load_scenario
 
@@ -69,35 +68,22 @@ class Sockets:
         return ConnectionManager(node, self.names, self.addresses, credentials, TERMS, self.notices.append)
 
     async def play(self):
-        federation, options, scenario = self.federation, self.options, self.federation.scenario
-        with self.workers.trainer(
-            federation.shards, scenario.model, scenario.training, scenario.seed
-        ) as trainer:
-            first, recorder = (
-                federation.cut(options, trainer.first_weights()),
-                federation.recorder(options, None),
-            )
-            evaluator = Evaluator(trainer, first, scenario.clients, options.tuning)
-            ledger, boards = (
-                JudgingLedger(recorder, evaluator, federation),
-                {n: self.manager(n) for n in self.present},
-            )
-
-            def report(node, *event):
-                ledger.enter(node, time.monotonic() - epoch, *event)
-
-            self.parts = [NodePart(federation, 0, trainer, boards[n], partial(report, n)) for n in boards]
-            epoch = time.monotonic()
-            for node in self.addresses.keys() - boards.keys():
-                report(node, "died")
-            serving = [asyncio.create_task(boards[node].serve(self.listeners[node])) for node in boards]
+        federation = self.federation
+        with federation.trainer(self.workers) as trainer:
+            monitor = RunMonitor(federation, self.options, trainer)
+            managers = {node: self.manager(node) for node in self.present}
+            self.parts = [
+                TcpNode(federation, 0, trainer, manager, monitor.emit) for manager in managers.values()
+            ]
+            for node in self.addresses.keys() - managers.keys():
+                monitor.emit(NodeDied(0.0, node))
+            serving = [asyncio.create_task(managers[node].serve(self.listeners[node])) for node in managers]
             try:
                 async with asyncio.timeout(PATIENCE):
-                    await asyncio.gather(*(part.play(epoch) for part in self.parts))
+                    epoch = time.monotonic()
+                    await asyncio.gather(*(part.run(epoch) for part in self.parts))
             finally:
                 await cancel_all(serving)
                 for listener in self.listeners:
                     listener.close()
-            recorder.tracker.collect(wait=True)
-            recorder.pooled_accuracies = evaluator.pooled_accuracies(recorder.tracker.accuracies)
-        return recorder.finish(None if recorder.tracker.complete else "partial")
+            return monitor.finish(self.parts[-1].transport.outcome.result())

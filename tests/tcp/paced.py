@@ -66,3 +66,33 @@ async def broken_task(node, options):
     async for _ in node.rounds():
         await asyncio.sleep(0.01)
     assert task.done()
+
+
+async def ring_in_star(node, options: StarOptions):
+    hub = Star(node)
+    if node.is_server:
+        async for _ in node.rounds():
+            replies = await hub.collect(node.shared)
+            node.shared = node.shared + sum(reply["update"] for reply in replies) / len(replies)
+        return
+    neighbours = Ring(node)
+    async for model in hub.models():
+        node.shared = model
+        await node.train(options.training)
+        await hub.reply(blend(node.shared, *await neighbours.exchange(node.shared), 0.5) - model)
+
+
+async def counting(node, options: StarOptions):
+    if node.is_server:
+        for _ in range(20 * node.clients):
+            message = await node.receive()
+            node.record(**{str(message.sender): message["number"]})
+        return
+    for number in range(20):
+        await node.send(node.server, node.shared, number=number)
+        await asyncio.sleep(0.05)
+    await node.receive()
+
+
+async def deadlocked(node, options):
+    await node.receive()

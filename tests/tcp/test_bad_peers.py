@@ -15,7 +15,8 @@ from firma_net.errors import InputError
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.tcp.connection import Connection, Tag
 from firma_net.runtime.tcp.keys import Credentials, make_keys
-from firma_net.runtime.tcp.manager import MOST_STRANGERS, WIRE_VERSION, Hello, cancel_all
+from firma_net.runtime.tcp.link import check_finite
+from firma_net.runtime.tcp.manager import MOST_UNKNOWN_CALLERS, WIRE_VERSION, Hello, cancel_all
 from firma_net.wire.frame import FrameError, pack, unpack
 from firma_net.wire.message import Message
 
@@ -56,7 +57,7 @@ async def heard_before_hang_up(reader):
         (weights(round=2**32 - 1), "has no round"),
         (record(b"", 99), "out of turn"),
         (record(b"", Tag.ACK) * 9, "out of turn"),
-        (record(b"a model", Tag.SCORE), "nobody here expects"),
+        (record(b"a model", Tag.MODEL), "nobody here expects"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -68,7 +69,7 @@ async def test_a_peer_that_keeps_sending_bad_frames_counts_as_gone(workers, tmp_
 
     async def misbehave():
         context = Credentials.load(tmp_path, "1").calling
-        while not (sockets.parts and sockets.parts[0].node.isolated):
+        while not (sockets.parts and sockets.parts[0].runner.rounds.isolated):
             with contextlib.suppress(OSError):
                 reader, writer = await connect(sockets.addresses[0], context)
                 with contextlib.closing(writer):
@@ -87,10 +88,10 @@ async def test_a_peer_that_keeps_sending_bad_frames_counts_as_gone(workers, tmp_
 
 async def test_strangers_that_stall_are_few_and_keep_nobody_out(workers, tmp_path):
     sockets = Sockets(small(clients=2, protocols="fibfl"), workers, tmp_path)
-    strangers = [socket.create_connection(sockets.addresses[0]) for _ in range(3 * MOST_STRANGERS)]
+    strangers = [socket.create_connection(sockets.addresses[0]) for _ in range(3 * MOST_UNKNOWN_CALLERS)]
     playing = asyncio.create_task(sockets.play())
     loop = asyncio.get_running_loop()
-    for stranger in strangers[:MOST_STRANGERS]:
+    for stranger in strangers[:MOST_UNKNOWN_CALLERS]:
         stranger.setblocking(False)
         assert await loop.sock_recv(stranger, 1) == b""
     run = await playing
@@ -163,12 +164,16 @@ WRONG = [b"text", np.inf, -1.0, 1e300, np.ones(2), np.ones((2, 11), np.int64), -
 
 
 @pytest.mark.parametrize("kind", GOOD)
-def test_each_field_that_a_protocol_reads_is_screened(kind):
-    scenario = small(protocols="fibfl++")
-    validator = MessageValidator(prepare(scenario, training=False), scenario.protocols[0])
+def test_each_field_that_a_protocol_reads_is_validated(kind):
+    scenario = small(protocols="fedrep" if kind == "update" else "fibfl++")
+    (options,) = scenario.protocols
+    validator = MessageValidator(
+        prepare(scenario, training=False).config(options), options.message_schema(4, 10)
+    )
 
     def check(fields, kind=kind, step=0):
-        validator.check(unpack(pack(Message(kind, 1, step, fields))))
+        validator.check(message := unpack(pack(Message(kind, 1, step, fields))))
+        check_finite(message)
 
     check(good := GOOD[kind])
     for name in good:

@@ -8,7 +8,7 @@ from tcp.federations import Sockets, paced, scores, small
 from firma_net.errors import RunError
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.runtime.federation import prepare
-from firma_net.runtime.sim.simulation import run_protocol
+from firma_net.runtime.lifecycle import run_protocol
 
 
 def simulated(scenario, workers, _=None):
@@ -46,6 +46,7 @@ def faulty(function, rounds, timeout="0.4 s"):
         {"name": "fedrep", "codec": "int8", "fraction": 0.5},
         {"name": "rdfl", "codec": "float16"},
         pytest.param(paced("everyone"), id="a user's graph"),
+        pytest.param(paced("ring_in_star"), id="a ring in a star"),
     ],
     ids=str,
 )
@@ -129,3 +130,9 @@ def test_a_client_that_is_cut_off_stands_still_and_rejoins(play, function):
 def test_an_error_in_a_background_task_ends_the_run(play):
     with pytest.raises(RunError, match=r"(?s)failed at node \d.*own mistake"):
         play(protocols=paced("broken_task"))
+
+
+def test_direct_messages_outlive_a_broken_connection(play):
+    run = play(**faulty("counting", 1, "0.2 s"), cuts=[{"groups": [[1]], "at": "0.3 s", "duration": "0.6 s"}])
+    for client in "0123":
+        assert [entry.value for entry in run.recorded if entry.name == client] == list(range(20))

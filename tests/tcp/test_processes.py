@@ -15,7 +15,7 @@ import pytest
 from tcp.federations import PATIENCE, SMALL, free_ports, paced, scores, small
 
 import firma_net
-from firma_net.errors import InputError
+from firma_net.errors import InputError, RunError
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.results.recorder import Watcher
 from firma_net.runtime.tcp.keys import make_keys
@@ -169,3 +169,8 @@ def test_a_local_run_with_no_path_left_ends_and_leaves_no_key_behind(tmp_path, m
             assert not list(scratch.rglob("*.pem"))
 
     assert "cut off for good" in run_here(scenario, watcher=Looking()).runs[0].stopped
+
+
+def test_a_deadlock_on_sockets_is_an_error():
+    with pytest.raises(RunError, match="deadlocked"):
+        run_here(small(clients=2, protocols=paced("deadlocked")))

@@ -3,6 +3,7 @@
 import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -15,7 +16,7 @@ import firma_net
 from firma_net.cli import main
 from firma_net.errors import InputError, RunError
 from firma_net.runtime.tcp import site
-from firma_net.runtime.tcp.checkpoint import Checkpoint, Progress
+from firma_net.runtime.tcp.checkpoint import Checkpoint, SavedState
 from firma_net.runtime.tcp.keys import Credentials, make_keys
 from firma_net.runtime.tcp.peers import Address, Peers, check_reachable
 from firma_net.scenario.draft import load_scenario
@@ -184,7 +185,7 @@ def test_a_mistake_in_a_peers_file_is_named(tmp_path, text, complaint):
 def test_a_checkpoint_drops_what_came_after_it_and_refuses_what_is_not_its_own(tmp_path):
     checkpoint = Checkpoint(tmp_path, {"seed": "0"})
     checkpoint.note("kept")
-    checkpoint.save(Progress(round=2, journal_bytes=checkpoint.mark()))
+    checkpoint.save(SavedState(round=2, journal_bytes=checkpoint.mark()))
     checkpoint.note("lost")
     checkpoint.close()
     again = Checkpoint(tmp_path, {"seed": "0"})
@@ -209,3 +210,22 @@ def test_a_name_that_resolves_to_loopback_is_refused_if_peers_are_elsewhere(monk
         check("here:7600", "far:7600")
     check("here:7600", "beside:7601")
     check({"address": "here:7600", "listen": "127.0.0.1:7600"}, "far:7600")
+
+
+def test_sites_run_to_a_time_budget_with_and_without_rounds(federate):
+    asynchronous = f"{Path(__file__).parents[2]}/scenarios/examples/fedasync.py:fedasync"
+    scenario = (
+        SMALL
+        | PATIENT
+        | {"clients": 2, "rounds": None, "duration": "1 s", "protocols": ["rdfl", asynchronous]}
+    )
+    sites = federate(dict.fromkeys(["server", "0", "1"], load_scenario(scenario)))
+    in_rounds, by_clock = sites["0"].runs
+    assert (in_rounds.stopped, in_rounds.by_clock, by_clock.stopped, by_clock.by_clock) == (
+        None,
+        False,
+        None,
+        True,
+    )
+    assert in_rounds.accuracy > 0.3 and by_clock.accuracy > 0.3
+    assert len(sites["server"].runs[0].history) == 20

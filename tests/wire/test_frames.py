@@ -22,9 +22,9 @@ def connection(codec, first):
 
 def test_a_frame_is_plain_msgpack_and_reads_back():
     fields = {"odd": np.arange(3, dtype=np.uint8), "table": noise((2, 5)).T, "count": 7, "raw": b"\x00\x01"}
-    frame = pack(Message("kind", 3, 70_000, fields, asks=False, standing=b"order"))
-    body, (_, kind, standing, described) = msgpack.unpackb(frame)
-    assert (kind, standing, described["table"]) == ("kind", b"order", ["<f4", [5, 2]])
+    frame = pack(Message("kind", 3, 70_000, fields, asks=False, metadata=b"order"))
+    body, (_, kind, metadata, described) = msgpack.unpackb(frame)
+    assert (kind, metadata, described["table"]) == ("kind", b"order", ["<f4", [5, 2]])
     assert body[8:] == fields["table"].astype("<f4").tobytes()
     message = unpack(frame)
     assert (message.round, message.step, message.asks, message["count"]) == (3, 70_000, False, 7)
@@ -43,14 +43,14 @@ def test_what_cannot_travel_is_refused_by_name():
         pack(Message("weights", 1, 0, {"peers": [1, 2]}))
 
 
-def test_the_standing_field_travels_only_when_it_changes():
+def test_the_metadata_field_travels_only_when_it_changes():
     sender, receiver = connection("float32", noise(4))
     frames = [
-        sender.encode(Message("m", 1, step, {}, standing=text))
+        sender.encode(Message("m", 1, step, {}, metadata=text))
         for step, text in enumerate([b"aaaa", b"aaaa", b"bbbb"])
     ]
     assert [len(frame) - len(frames[1]) for frame in frames] == [4, 0, 4]
-    assert [receiver.decode(frame).standing for frame in frames] == [b"aaaa", b"aaaa", b"bbbb"]
+    assert [receiver.decode(unpack(frame)).metadata for frame in frames] == [b"aaaa", b"aaaa", b"bbbb"]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_codec_really_loses_and_really_saves(codec, bits, error):
     sender, receiver = connection(codec, np.zeros_like(weights))
     frame = sender.encode(Message("weights", 1, 0, {"weights": weights}))
     assert len(frame) * 8 / len(weights) == pytest.approx(bits, abs=0.02)
-    assert error / 2 < np.std(receiver.decode(frame)["weights"] - weights) < error
+    assert error / 2 < np.std(receiver.decode(unpack(frame))["weights"] - weights) < error
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -74,7 +74,8 @@ def test_later_messages_make_good_what_earlier_ones_lost(codec, size):
     )
     sender, receiver = connection(codec, noise(size, 9))
     heard = [
-        receiver.decode(sender.encode(Message("m", 1, 0, {"weights": weights, "update": u}))) for u in updates
+        receiver.decode(unpack(sender.encode(Message("m", 1, 0, {"weights": weights, "update": u}))))
+        for u in updates
     ]
     np.testing.assert_allclose(heard[-1]["weights"], weights, atol=1e-5)
     np.testing.assert_allclose(sum(message["update"] for message in heard), sum(updates), atol=1e-5)
@@ -84,7 +85,7 @@ def test_later_messages_make_good_what_earlier_ones_lost(codec, size):
 def test_a_connection_made_in_mid_run_starts_with_a_fine_message(codec):
     weights = noise(5000)
     sender, receiver = connection(codec, noise(5000, 1))
-    heard = receiver.decode(sender.encode(Message("weights", 9, 0, {"weights": weights})))
+    heard = receiver.decode(unpack(sender.encode(Message("weights", 9, 0, {"weights": weights}))))
     assert np.abs(heard["weights"] - weights).max() < 0.03
 
 

@@ -41,13 +41,13 @@ def channel(kind):
 
 
 def real_frame(kind, name):
-    return channel(kind).encode(Message(name, 1, 0, {name: 2 * FIRST, "samples": 7}, standing=b"order"))
+    return channel(kind).encode(Message(name, 1, 0, {name: 2 * FIRST, "samples": 7}, metadata=b"order"))
 
 
 def check_decoding(kind, frame):
     try:
         with np.errstate(all="ignore"):
-            message = channel(kind).decode(frame)
+            message = channel(kind).decode(unpack(frame))
     except FrameError:
         return
     for name in {WEIGHTS, UPDATE} & message.fields.keys():
@@ -69,7 +69,7 @@ def test_a_frame_that_is_cut_short_or_too_long_is_refused(kind):
     frame = real_frame(kind, WEIGHTS)
     for wrong in [frame + b"\0", *(frame[:length] for length in range(len(frame)))]:
         with pytest.raises(FrameError):
-            channel(kind).decode(wrong)
+            channel(kind).decode(unpack(wrong))
 
 
 @quick

@@ -1,240 +1,187 @@
-"""One protocol's run on the simulated network."""
+"""Runs all nodes of one protocol on the simulated clock and network."""
 
 import asyncio
-import contextlib
 import gc
 import math
 import threading
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable
 
-from firma_net.actors.node import Node
 from firma_net.errors import RunError, users_traceback
 from firma_net.learning.trainer import Trainer
-from firma_net.learning.workers import Workers
 from firma_net.network.clock import Clock
 from firma_net.network.faults import Partition
 from firma_net.network.model import Network
 from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.protocols.options import Options
-from firma_net.results.logs import Logs
-from firma_net.results.recorder import Recorder, Watcher
-from firma_net.results.records import Run
-from firma_net.runtime.evaluator import Evaluator
-from firma_net.runtime.federation import Federation
-from firma_net.runtime.node_runner import act
-from firma_net.runtime.presence import NO_PATH, Presence
+from firma_net.results.events import CutChanged
+from firma_net.runtime.faults import FaultDriver
+from firma_net.runtime.monitor import INTERRUPTED, NO_PATH, OUT_OF_TIME, RunMonitor
+from firma_net.runtime.node_runner import NodeFactory, NodeRunner
 from firma_net.runtime.shape_trainer import ShapeOnlyTrainer
-from firma_net.runtime.sim.host import SimulatedHost
+from firma_net.runtime.sim.host import SimHost
 from firma_net.runtime.sim.loop import SimulatedLoop
-from firma_net.runtime.sim.transport import Wiring
+from firma_net.runtime.sim.transport import SimNetwork
 from firma_net.units import format_seconds
 
 GC_THRESHOLD = 200_000  # messages under way form no cycles, and scanning them slows an estimate by a tenth
-INTERRUPTED = "interrupted"
-MOST_OUTAGES_A_ROUND = 20_000  # times √nodes. Churn never ends, so the clock alone cannot show a deadlock
+MAX_OUTAGES_A_ROUND = 20_000  # times √nodes. Churn never ends, so the clock alone cannot show a deadlock
 
 
-def run_protocol(
-    federation: Federation,
-    options: Options,
-    workers: Workers | None,
-    *,
-    logs: Logs | None = None,
-    watcher: Watcher | None = None,
-    stop: threading.Event | None = None,
-) -> Run:
-    """With no `workers` nothing is trained. Once `stop` is set, the rounds finished so far come back.
-
-    The calling thread must have no running event loop.
-    """
-    scenario, watcher = federation.scenario, watcher or Watcher()
-    with contextlib.ExitStack() as stack:
-        trainer: Trainer = ShapeOnlyTrainer(federation.profile)
-        if workers:
-            real = workers.trainer(federation.shards, scenario.model, scenario.training, scenario.seed)
-            trainer = stack.enter_context(real)
-        elif (thresholds := gc.get_threshold())[0] < GC_THRESHOLD:
-            gc.set_threshold(GC_THRESHOLD)
-            stack.callback(gc.set_threshold, *thresholds)
-        recorder = federation.recorder(options, logs)
-        watcher.run_began(recorder)
-        run = Simulation(federation, options, trainer, recorder, stop or threading.Event()).run()
-    watcher.run_ended(run)
-    return run
+def simulate_nodes(
+    monitor: RunMonitor, trainer: Trainer, stop: threading.Event, on_start: Callable[[], None]
+) -> str | None:
+    """The simulator as a `Backend`."""
+    thresholds = gc.get_threshold()
+    if isinstance(trainer, ShapeOnlyTrainer):
+        gc.set_threshold(max(GC_THRESHOLD, thresholds[0]))
+    try:
+        on_start()
+        return Simulation(monitor, trainer).run(stop)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class Simulation:
-    def __init__(
-        self,
-        federation: Federation,
-        options: Options,
-        trainer: Trainer,
-        recorder: Recorder,
-        stop: threading.Event,
-    ) -> None:
+    def __init__(self, monitor: RunMonitor, trainer: Trainer) -> None:
+        federation, recorder = monitor.federation, monitor.recorder
         scenario, names = federation.scenario, federation.names
-        self._federation, self._options, self._recorder, self._stop = federation, options, recorder, stop
+        self._monitor, self._options = monitor, monitor.options
         self._clock = clock = Clock()
         self._loop = SimulatedLoop(clock)  # type: ignore[abstract]  # it has no sockets
-        network = Network(clock, scenario.network, names, scenario.seed)
-        self.wiring = Wiring(clock, network, recorder, scenario.network.failure_timeout)
-        first = federation.cut(options, trainer.first_weights())
-        self._evaluator = Evaluator(trainer, first, scenario.clients, options.tuning)
-        self._presence = Presence(recorder, scenario.clients, scenario.network.failure_timeout)
-        speeds = scenario.compute.speeds(names, scenario.seed)
-        samples = [*map(len, federation.shards.train.rows), 0]
-        self._hosts = [
-            SimulatedHost(
-                n,
-                speeds[n],
-                samples[n],
-                federation.profile,
-                trainer,
-                self._evaluator,
-                clock,
-                recorder,
-                self._presence,
+        self._faults = FaultDriver(federation.faults, self._loop)
+        model = Network(clock, scenario.network, names, scenario.seed)
+        self.network = SimNetwork(clock, model, recorder, scenario.network.failure_timeout)
+        factory = NodeFactory(federation, monitor.options, monitor.first_weights)
+        speeds, samples = (
+            scenario.compute.speeds(names, scenario.seed),
+            [*map(len, federation.shards.train.rows), 0],
+        )
+        self.runners: list[NodeRunner] = []
+        for node, transport in enumerate(self.network.transports):
+            host = SimHost(
+                node,
+                speed=speeds[node],
+                samples=samples[node],
+                profile=federation.profile,
+                trainer=trainer,
+                clock=clock,
+                emit=monitor.emit,
             )
-            for n in range(len(recorder.names))
-        ]
-        self.nodes = [
-            federation.node(index, options, first, host, self.wiring.endpoints[index])
-            for index, host in enumerate(self._hosts)
-        ]
-        for node in self.nodes:
-            node.shared = first.shared
+            self.runners.append(factory.make(node, host, transport))
         self._tasks: list[asyncio.Task[None]] = []
-        self._running = len(self.nodes)
-        self._outages_this_round = (0, 0)
-        self._over = self._disconnected = False
-        self._deadlock: str | None = None
-        self._stopped: str | None = None
+        self._running = len(self.runners)
+        self._outages_this_round = (0, 0)  # the round, and how many
+        self._over = False
+        self._reason: str | None = None
         self._error: BaseException | None = None
+        self._deadlock: str | None = None
 
-    def run(self) -> Run:
-        tracker, stopping = self._recorder.tracker, self._stop.is_set
-        self._schedule_faults()
-        for node, name in zip(self.nodes, self._recorder.names, strict=True):
-            self._tasks.append(self._loop.create_task(act(node, name, self._options)))
+    def run(self, stop: threading.Event) -> str | None:
+        recorder, stopping = self._monitor.recorder, stop.is_set
+        for runner in self.runners:
+            self._faults.follow_outages(runner, self._on_outage)
+        self._faults.follow_cuts(self._set_cut)
+        self._await_evaluation(1, self._monitor.config.evaluation_times)
+        for runner in self.runners:
+            self._tasks.append(self._loop.create_task(runner.run()))
             self._tasks[-1].add_done_callback(self._task_ended)
         try:
-            if not self._loop.run_until(lambda: tracker.complete or self._over or stopping()):
+            if not self._loop.run_until(lambda: recorder.tracker.complete or self._over or stopping()):
                 self._explain_standstill()
-            self._wind_up()
-            if self._error:
-                raise self._error
-            if self._deadlock:
-                raise RunError(f"{self._options.label} is deadlocked: {self._deadlock}")
-            tracker.collect(wait=True)
-            self._recorder.pooled_accuracies = self._evaluator.pooled_accuracies(tracker.accuracies)
-        except RunError:
-            if not stopping():  # otherwise it only says that the workers were stopped
-                raise
         except Exception as error:
-            if isinstance(error, OSError) or self._options.name in BUILT_IN:
+            if isinstance(error, OSError | RunError) or self._options.name in BUILT_IN:
                 raise
             raise RunError(
                 f"{self._options.label} failed in a callback:\n{users_traceback(error)}"
             ) from error
-        if len(tracker.scored) < self._recorder.info.planned_rounds:
-            return self._recorder.finish(self._stopped or INTERRUPTED)
-        return self._recorder.finish()
+        finally:
+            self._end(INTERRUPTED if stopping() else None)
+            self._wind_up()
+        if self._error:
+            raise self._error
+        if self._deadlock:
+            raise RunError(f"{self._options.label} is deadlocked: {self._deadlock}")
+        return self._reason
 
     def _wind_up(self) -> None:
-        self.wiring.cut_off()
+        self.network.abort()
         for task in self._tasks:
             task.cancel()
         self._loop.run_until(lambda: True)
 
-    def _end(self, reason: str) -> None:
+    def _end(self, reason: str | None) -> None:
         if not self._over:
-            self._over, self._stopped = True, reason
+            self._over, self._reason = True, reason
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         self._running -= 1
-        if not task.cancelled() and task.exception():
-            self._error, self._over = self._error or task.exception(), True
-        elif not self._running and not task.cancelled():
-            self._end(f"the protocol ended after round {self._recorder.tracker.rounds_over}")
+        if task.cancelled():
+            return
+        self._error = self._error or task.exception()
+        server_is_done = task is self._tasks[-1] and self.runners[-1].node.is_server
+        if self._error or server_is_done or not self._running:
+            self._end(None)
+
+    def _await_evaluation(self, number: int, times: list[float]) -> None:
+        """One timer serves all nodes, so that an otherwise empty queue still shows a standstill."""
+
+        def evaluate() -> None:
+            if self._clock.peek() == math.inf:
+                self._explain_standstill()
+                return
+            for runner in self.runners:
+                runner.evaluate_by_clock(number)
+            self._await_evaluation(number + 1, times)
+
+        if number <= len(times):
+            self._loop.call_at(times[number - 1], evaluate)
+        elif times:
+            self._end(OUT_OF_TIME)
 
     def _explain_standstill(self) -> None:
         """Nothing is left to happen, either through the scenario's faults or through the protocol's own."""
-        if waits := self._who_waits():
-            self._deadlock = waits
-        elif self._tasks[-1].done() and self.nodes[-1].is_server:
-            self._end(f"the protocol ended after round {self._recorder.tracker.rounds_over}")
-        else:
-            self._end(NO_PATH)
+        self._deadlock = self._who_waits()
+        self._end(NO_PATH)
 
     def _who_waits(self) -> str:
         """Empty if all who wait do so for a path to come back."""
-        names, star = self._recorder.names, self._options.topology == "star"
-        stuck = [node for node in self.nodes if not self._tasks[node.index].done() and node.post.online]
-        if all(node.isolated or (star and not node.is_server) for node in stuck):
+        stuck = [
+            r
+            for r, task in zip(self.runners, self._tasks, strict=True)
+            if not task.done() and r.mailbox.online
+        ]
+        if all(runner.rounds.isolated or runner.node.context.is_star_client for runner in stuck):
             return ""
 
-        def wait(node: Node) -> str:
-            peers = ", ".join(names[peer] for peer in node.post.awaited()[:5])
-            return f"{names[node.index]} waits in round {node.round} for {peers or 'no peer'}"
+        def wait(runner: NodeRunner) -> str:
+            peers = ", ".join(self.runners[peer].name for peer in runner.mailbox.awaited()[:5])
+            when = f" in round {runner.node.round}" if runner.node.round else ""
+            return f"{runner.name} waits{when} for {peers or 'no peer'}"
 
-        stuck.sort(key=lambda node: not node.is_server)
+        stuck.sort(key=lambda runner: not runner.node.is_server)
         return "; ".join(map(wait, stuck[:5])) + (f"; and {len(stuck) - 5} more" if len(stuck) > 5 else "")
 
-    def _schedule_faults(self) -> None:
-        faults = self._federation.faults
-        for node in range(len(self.nodes)):
-            self._await_outage(node, faults.outages(node))
-        for number, cut in enumerate(faults.cuts):
-            for time, active in ((cut.start, True), (cut.end, False)):
-                if time < math.inf:
-                    self._clock.call_later(time, partial(self._set_cut, number, cut, active))
-
-    def _set_cut(self, number: int, cut: Partition, active: bool, _: object) -> None:
-        self._recorder.set_cut(number, cut.description, active, self._clock.now)
-        self._presence.set_cut(cut, active)
-        self.wiring.set_cut(cut, active)
+    def _set_cut(self, number: int, cut: Partition, active: bool) -> None:
+        self._monitor.emit(CutChanged(self._clock.now, 0, number, cut.description, active))
+        self.network.set_cut(cut, active)
         if cut.end == math.inf:
             self._check_connected()
 
-    def _check_connected(self) -> None:
-        """With no path left for good, churn must end too, or the nodes would stand still for ever."""
-        self._disconnected = not self._options.deadline and self._presence.disconnected_for_good
-
-    def _await_outage(self, node: int, outages: Iterator[tuple[float, float]]) -> None:
-        if outage := next(outages, None):
-            start, end = outage
-            self._loop.call_at(start, self._go_offline, node, end - start, outages)
-
-    def _go_offline(self, node: int, seconds: float, outages: Iterator[tuple[float, float]]) -> None:
-        if self._disconnected:
-            return
-        self.nodes[node].post.on_offline()
-        self._set_online(node, False)
-        self._presence.set_offline(node, seconds)
-        if seconds < math.inf:
-            self._loop.call_later(seconds, self._come_back, node, seconds, outages)
-        elif self.nodes[node].is_server:
+    def _on_outage(self, runner: NodeRunner, seconds: float) -> None:
+        if seconds == math.inf and runner.node.is_server:
             self._end(f"the server went offline for good at {format_seconds(self._clock.now)}")
-        else:
+        elif seconds == math.inf:
             self._check_connected()
         self._guard_against_endless_round()
 
-    def _come_back(self, node: int, seconds: float, outages: Iterator[tuple[float, float]]) -> None:
-        self._presence.set_offline(node, 0)
-        self._set_online(node, True)
-        self.nodes[node].post.on_online(seconds)
-        self._await_outage(node, outages)
-
-    def _set_online(self, node: int, online: bool) -> None:
-        self._recorder.set_offline(node, not online, self._clock.now)
-        self._hosts[node].set_online(online)
-        self.wiring.endpoints[node].set_online(online)
+    def _check_connected(self) -> None:
+        """With no path left for good, churn must end too, or the nodes would stand still for ever."""
+        if not self._options.deadline and self._monitor.presence.disconnected_for_good:
+            self._faults.starts_outages = False
 
     def _guard_against_endless_round(self) -> None:
-        round, (last_round, count) = self._recorder.tracker.rounds_over + 1, self._outages_this_round
+        round, (last_round, count) = self._monitor.recorder.tracker.rounds_over + 1, self._outages_this_round
         self._outages_this_round = round, count + 1 if round == last_round else 1
-        if count > MOST_OUTAGES_A_ROUND * math.sqrt(len(self.nodes)):
+        if count > MAX_OUTAGES_A_ROUND * math.sqrt(len(self.runners)):
             self._end(reason := f"round {round} did not end in the time of {count:,} outages")
             if self._options.name not in BUILT_IN and (waits := self._who_waits()):
                 self._deadlock = f"{reason}; {waits}"

@@ -10,176 +10,189 @@ Invariants:
 from collections import deque
 
 from firma_net.actors.mailbox import Mailbox
+from firma_net.errors import RunError
 from firma_net.network.clock import Clock, Timer
 from firma_net.network.faults import Partition
 from firma_net.network.model import Network
 from firma_net.network.stream import Transfer
+from firma_net.results.events import MessageEnded, MessageSent, PeerSilent, TransfersPaused
 from firma_net.results.recorder import Recorder
 from firma_net.wire.coder import Frame
+from firma_net.wire.frame import FrameError
 from firma_net.wire.message import Message
 
 
-class Wiring:
-    """What all the connections of one run share."""
+class SimNetwork:
+    """What all the connections of one run share. Their events need no evaluator, and go to the recorder."""
 
-    def __init__(self, clock: Clock, network: Network, recorder: Recorder, failure_timeout: float) -> None:
-        self.clock, self.network, self.recorder = clock, network, recorder
+    def __init__(self, clock: Clock, model: Network, recorder: Recorder, failure_timeout: float) -> None:
+        self.clock, self.model, self.recorder, self.emit = clock, model, recorder, recorder.record
         self.failure_timeout = failure_timeout
-        self.endpoints = [Endpoint(self, node) for node in range(len(recorder.names))]
+        self.transports = [SimTransport(self, node) for node in range(len(recorder.names))]
         self.cuts: list[Partition] = []
 
     def set_cut(self, cut: Partition, active: bool) -> None:
         self.cuts = [*self.cuts, cut] if active else [other for other in self.cuts if other is not cut]
         for connection in self._connections():
-            if cut.separates(*(lane.source.node for lane in connection.lanes)):
+            if cut.separates(*(half.source.node for half in connection.halves)):
                 connection.refresh()
 
-    def cut_off(self) -> None:
+    def abort(self) -> None:
         """The run is over: charge what was sent of the frames still under way."""
         for connection in self._connections():
             connection.abort()
 
-    def _connections(self) -> list["Connection"]:
+    def _connections(self) -> list["SimConnection"]:
         return [
-            lane.connection for end in self.endpoints for peer, lane in end.lanes.items() if peer > end.node
+            half.connection for end in self.transports for peer, half in end.halves.items() if peer > end.node
         ]
 
 
-class Endpoint:
+class SimTransport:
     """One node's `Transport`."""
 
-    def __init__(self, wiring: Wiring, node: int) -> None:
-        self.wiring, self.node, self.failure_timeout = wiring, node, wiring.failure_timeout
-        self.lanes: dict[int, Lane] = {}
+    def __init__(self, network: SimNetwork, node: int) -> None:
+        self.network, self.node, self.failure_timeout = network, node, network.failure_timeout
+        self.halves: dict[int, HalfConnection] = {}
         self.online, self.finished = True, False
 
-    def attach(self, post: Mailbox) -> None:
-        self.post = post
+    def attach(self, mailbox: Mailbox) -> None:
+        self.mailbox = mailbox
 
     def dial(self, peer: int) -> None:
-        if peer not in self.lanes:
-            Connection(self, self.wiring.endpoints[peer])
-        self.lanes[peer].watching = True
-        if not self.lanes[peer].connection.flowing:
-            self.lanes[peer].connection.refresh()
+        if peer not in self.halves:
+            SimConnection(self, self.network.transports[peer])
+        self.halves[peer].watching = True
+        if not self.halves[peer].connection.flowing:
+            self.halves[peer].connection.refresh()
 
     def ready(self, peer: int) -> bool:
-        lane = self.lanes[peer]
-        if lane.connection.flowing:
-            if lane.stream.ready:
+        half = self.halves[peer]
+        if half.connection.flowing:
+            if half.stream.ready:
                 return True
-            lane.stream.when_ready(lane.wake)
+            half.stream.when_ready(half.wake)
         return False
 
     def send(self, peer: int, frame: Frame, message: Message) -> None:
-        lane, now = self.lanes[peer], self.wiring.clock.now
-        lane.flights.append((lane.stream.send(len(frame), lane.arrive), frame, message, now))
-        self.wiring.recorder.count_transfer(self.node, peer, 1, now)
+        half, network, size = self.halves[peer], self.network, len(frame)
+        half.in_flight.append((half.stream.send(size, half.arrive), frame, message))
+        network.emit(
+            MessageSent(network.clock.now, self.node, peer, message.round, message.step, message.kind, size)
+        )
 
     def say_goodbye(self) -> None:
         self.finished = True
-        for lane in self.lanes.values():
-            lane.pass_goodbye()
+        for half in self.halves.values():
+            half.pass_goodbye()
 
-    def set_online(self, online: bool) -> None:
+    def set_online(self, online: bool, outage_seconds: float) -> None:
         self.online = online
-        for lane in list(self.lanes.values()):
-            lane.connection.refresh()
+        for half in list(self.halves.values()):
+            half.connection.refresh()
 
 
-class Lane:
+class HalfConnection:
     """One direction of a connection, and its source's watch on the other end."""
 
-    __slots__ = ("connection", "flights", "silence", "source", "stream", "target", "watching")
+    __slots__ = ("connection", "in_flight", "network", "silence", "source", "stream", "target", "watching")
 
-    def __init__(self, connection: "Connection", source: Endpoint, target: Endpoint) -> None:
-        self.connection, self.source, self.target = connection, source, target
-        self.stream = source.wiring.network.stream(source.node, target.node)
-        self.flights: deque[tuple[Transfer, Frame, Message, float]] = deque()
+    def __init__(self, connection: "SimConnection", source: SimTransport, target: SimTransport) -> None:
+        self.connection, self.source, self.target, self.network = connection, source, target, source.network
+        self.stream = self.network.model.stream(source.node, target.node)
+        self.in_flight: deque[tuple[Transfer, Frame, Message]] = deque()
         self.watching = False
         self.silence: Timer | None = None  # stays after it has run out, so that it runs out once
-        source.lanes[target.node] = self
+        source.halves[target.node] = self
 
     def wake(self) -> None:
         if self.watching:
-            self.source.post.on_ready(self.target.node)
+            self.source.mailbox.on_ready(self.target.node)
 
     def arrive(self, _: Transfer) -> None:
-        transfer, frame, message, sent_at = self.flights.popleft()
-        source, target, wiring = self.source, self.target, self.source.wiring
-        wiring.recorder.count_transfer(source.node, target.node, -1, wiring.clock.now)
-        wiring.recorder.message_ended(
-            message, source.node, target.node, sent_at, transfer.size, transfer.wire_bytes, True
+        transfer, frame, _message = self.in_flight.popleft()
+        source, target, network = self.source, self.target, self.network
+        network.emit(
+            MessageEnded(
+                network.clock.now, source.node, target.node, transfer.size, transfer.wire_bytes, True
+            )
         )
         if not target.finished:
-            target.post.on_frame(source.node, frame)
+            try:
+                queue, message = target.mailbox.read(source.node, frame)
+            except FrameError as error:  # no simulated peer is hostile, so this is the protocol's mistake
+                label, name = network.recorder.info.label, network.recorder.names[source.node]
+                raise RunError(f"{label}: node {name} sent a frame that was refused: {error}") from None
+            target.mailbox.deliver(queue, message)
         if source.finished:
             self.pass_goodbye()
 
     def set_moving(self, moving: bool) -> None:
-        wiring = self.source.wiring
-        for transfer, *_ in self.flights:
-            (transfer.resume if moving else transfer.pause)()
-            wiring.recorder.count_transfer(
-                self.source.node, self.target.node, 1 if moving else -1, wiring.clock.now
+        if self.in_flight:
+            for transfer, _, _ in self.in_flight:
+                (transfer.resume if moving else transfer.pause)()
+            self.network.emit(
+                TransfersPaused(self.network.clock.now, self.source.node, self.target.node, not moving)
             )
 
     def abort(self) -> None:
-        for transfer, _, message, sent_at in self.flights:
-            ends = self.source.node, self.target.node
-            self.source.wiring.recorder.message_ended(
-                message, *ends, sent_at, transfer.sent_bytes, transfer.wire_bytes, False
+        source, target, now = self.source.node, self.target.node, self.network.recorder.now
+        for transfer, _, _ in self.in_flight:
+            self.network.emit(
+                MessageEnded(now, source, target, transfer.sent_bytes, transfer.wire_bytes, False)
             )
-        self.flights.clear()
+        self.source.mailbox.on_undelivered(target, (message for _, _, message in self.in_flight))
+        self.in_flight.clear()
         self.stream.reset()
 
     def watch(self, path_is_down: bool) -> None:
-        wiring = self.source.wiring
         if path_is_down and self.watching and self.source.online:
-            self.silence = self.silence or wiring.clock.call_later(wiring.failure_timeout, self._give_up)
+            self.silence = self.silence or self.network.clock.call_later(
+                self.network.failure_timeout, self._give_up
+            )
         elif self.silence:
             self.silence.cancel()
             self.silence = None
 
     def _give_up(self, _: Timer) -> None:
         if not self.source.finished and not self.connection.closed:
-            self.source.wiring.recorder.now = self.source.wiring.clock.now
+            self.network.emit(PeerSilent(self.network.clock.now, self.source.node, self.target.node, True))
             self.connection.abort()
-            self.source.post.on_silence(self.target.node)
+            self.source.mailbox.on_silence(self.target.node)
 
     def pass_goodbye(self) -> None:
-        if self.source.finished and self.connection.flowing and not self.flights:
-            self.source.wiring.clock.call_later(self.stream.round_trip / 2, self._deliver_goodbye)
+        if self.source.finished and self.connection.flowing and not self.in_flight:
+            self.network.clock.call_later(self.stream.round_trip / 2, self._deliver_goodbye)
 
     def _deliver_goodbye(self, _: Timer) -> None:
         if self.connection.flowing and not self.connection.closed and not self.target.finished:
             self.connection.closed = True
-            self.target.post.on_goodbye(self.source.node)
+            self.target.mailbox.on_goodbye(self.source.node)
 
 
-class Connection:
-    __slots__ = ("_broken", "_established", "_handshake", "closed", "flowing", "lanes")
+class SimConnection:
+    __slots__ = ("_broken", "_established", "_handshake", "closed", "flowing", "halves")
 
-    def __init__(self, one: Endpoint, other: Endpoint) -> None:
-        self.lanes = Lane(self, one, other), Lane(self, other, one)
+    def __init__(self, one: SimTransport, other: SimTransport) -> None:
+        self.halves = HalfConnection(self, one, other), HalfConnection(self, other, one)
         self.flowing = self.closed = self._established = self._broken = False
         self._handshake: Timer | None = None
 
     def refresh(self) -> None:
         """Act on the state of the path, which may have changed."""
-        one, other = (lane.source for lane in self.lanes)
-        wiring = one.wiring
+        one, other = (half.source for half in self.halves)
+        network = one.network
         up = (
             one.online
             and other.online
-            and not any(cut.separates(one.node, other.node) for cut in wiring.cuts)
+            and not any(cut.separates(one.node, other.node) for cut in network.cuts)
         )
-        for lane in self.lanes:
-            lane.watch(path_is_down=not up)
+        for half in self.halves:
+            half.watch(path_is_down=not up)
         if self._established:
             self._set_flowing(up)
         elif up and not self._handshake:
-            self._handshake = wiring.clock.call_later(self.lanes[0].stream.round_trip, self._establish)
+            self._handshake = network.clock.call_later(self.halves[0].stream.round_trip, self._establish)
         elif self._handshake and not up:
             self._handshake.cancel()
             self._handshake = None
@@ -187,14 +200,14 @@ class Connection:
     def abort(self) -> None:
         self._set_flowing(False)
         self._established, self._broken = False, True
-        for lane in self.lanes:
-            lane.abort()
+        for half in self.halves:
+            half.abort()
 
     def _establish(self, _: Timer) -> None:
         if self._broken:  # before anything flows, so that both ends have started afresh
-            for lane in self.lanes:
-                if not lane.source.finished:
-                    lane.source.post.on_reconnect(lane.target.node)
+            for half in self.halves:
+                if not half.source.finished:
+                    half.source.mailbox.on_reconnect(half.target.node)
         self._established, self._broken, self._handshake = True, False, None
         self._set_flowing(True)
 
@@ -202,8 +215,8 @@ class Connection:
         if flowing == self.flowing:
             return
         self.flowing = flowing
-        for lane in self.lanes:
-            lane.set_moving(flowing)
-        for lane in self.lanes if flowing else ():
-            lane.wake()
-            lane.pass_goodbye()
+        for half in self.halves:
+            half.set_moving(flowing)
+        for half in self.halves if flowing else ():
+            half.wake()
+            half.pass_goodbye()

@@ -25,12 +25,12 @@ _STATE = "state.npz"
 
 
 @dataclass
-class Progress:
+class SavedState:
     run: int = 0  # which of the scenario's protocols is under way
     round: int = 0  # the last one that the node finished in it
     journal_bytes: int = 0
     abandoned: list[int] = field(default_factory=list)
-    accuracies: list[float] = field(default_factory=list)  # one for each score in the journal
+    accuracies: list[float] = field(default_factory=list)  # one for each evaluation in the journal
     weights: Weights | None = None
     trainer: dict[str, NDArray[Any]] = field(default_factory=dict)
 
@@ -39,7 +39,7 @@ class Checkpoint:
     def __init__(self, folder: Path, terms: Mapping[str, str]) -> None:
         self.folder, self._terms = folder, dict(terms)
         self.resumed = (folder / _STATE).exists()
-        self.saved = self._load() if self.resumed else Progress()
+        self.saved = self._load() if self.resumed else SavedState()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._journal = open_private(folder / "journal", "ab")
@@ -48,7 +48,7 @@ class Checkpoint:
         self._journal.truncate(self.saved.journal_bytes)
         self._journal.seek(0, os.SEEK_END)
 
-    def _load(self) -> Progress:
+    def _load(self) -> SavedState:
         try:
             with (self.folder / _STATE).open("rb") as file:
                 arrays = dict(np.load(file, allow_pickle=False))
@@ -58,7 +58,7 @@ class Checkpoint:
             if (self.folder / "journal").stat().st_size < figures["journal_bytes"]:
                 raise ValueError("its journal is cut short")
             weights = Weights(arrays.pop("shared"), arrays.pop("private")) if "shared" in arrays else None
-            return Progress(**figures, weights=weights, trainer=arrays)
+            return SavedState(**figures, weights=weights, trainer=arrays)
         except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"the checkpoint {self.folder} cannot be resumed: {error}. Remove it, or give another --out"
@@ -71,7 +71,7 @@ class Checkpoint:
     def model(self, run: int) -> Path:
         return self.folder / f"model-{run}.pt"
 
-    def note(self, *entry: object) -> None:
+    def note(self, entry: list[Any]) -> None:
         self._journal.write(json.dumps(entry).encode() + b"\n")
 
     def mark(self) -> int:
@@ -83,16 +83,14 @@ class Checkpoint:
         with (self.folder / "journal").open("rb") as file:
             yield from map(json.loads, file)
 
-    def save(self, progress: Progress) -> None:
+    def save(self, state: SavedState) -> None:
         """Whole or not at all, a power cut included. It may be called on another thread."""
-        figures = {k: v for k, v in vars(progress).items() if k not in ("weights", "trainer")}
+        figures = {k: v for k, v in vars(state).items() if k not in ("weights", "trainer")}
         text = json.dumps(figures | {"terms": self._terms}).encode()
-        weights = {
-            name: getattr(progress.weights, name) for name in ("shared", "private") if progress.weights
-        }
+        weights = {name: getattr(state.weights, name) for name in ("shared", "private") if state.weights}
         unfinished = self.folder / "state.unfinished"
         with open_private(unfinished, "wb") as file:
-            np.savez(file, **{"figures": np.frombuffer(text, np.uint8), **weights, **progress.trainer})
+            np.savez(file, **{"figures": np.frombuffer(text, np.uint8), **weights, **state.trainer})
             file.flush()
             for written in (file, self._journal):
                 os.fsync(written.fileno())

@@ -15,7 +15,7 @@ from firma_net.network.tcp import HEADER
 from firma_net.runtime.tcp.keys import named_in
 from firma_net.wire.frame import FrameError
 
-_ENVELOPE = struct.Struct(">BI")
+_RECORD_HEADER = struct.Struct(">BI")
 _READ_AHEAD = 1 << 18
 # Of Linux's tcp_info: bytes_received, segs_out, segs_in, data_segs_in, data_segs_out and bytes_sent.
 _TCP_INFO = struct.Struct("=128xQII8xII40xQ")
@@ -27,9 +27,9 @@ class Tag(IntEnum):
     MESSAGE = 3  # a protocol's frame, and the only record that counts as a message
     ACK = 4  # the oldest message that had none has arrived
     KEEP_ALIVE = 5
-    SCORE = 6  # the server's newest model, for a site to score itself with
+    MODEL = 6  # the server's newest model, for a site to evaluate
     GOODBYE = 7
-    FAREWELL = 8  # the answer to a goodbye
+    GOODBYE_ACK = 8  # the answer to a goodbye
 
 
 class Connection:
@@ -63,17 +63,17 @@ class Connection:
 
     def write(self, tag: Tag, payload: bytes = b"") -> None:
         if not (self._writer.is_closing() or self._reader.exception() or self._reader.at_eof()):
-            self._writer.write(_ENVELOPE.pack(tag, len(payload)) + payload)
-            self._bytes[0] += _ENVELOPE.size + len(payload)
+            self._writer.write(_RECORD_HEADER.pack(tag, len(payload)) + payload)
+            self._bytes[0] += _RECORD_HEADER.size + len(payload)
 
     @property
     def backlog(self) -> int:
         """The bytes that were written, and that the kernel has not yet taken."""
         return 0 if self._writer.is_closing() else self._writer.transport.get_write_buffer_size()
 
-    async def read_envelope(self, limit: int) -> tuple[int, int]:
+    async def read_header(self, limit: int) -> tuple[int, int]:
         """The next record's tag and length. Raises EOFError or OSError if the connection has ended."""
-        tag, length = _ENVELOPE.unpack(await self._reader.readexactly(_ENVELOPE.size))
+        tag, length = _RECORD_HEADER.unpack(await self._reader.readexactly(_RECORD_HEADER.size))
         self.on_bytes()
         if length > limit:
             raise FrameError(f"a frame of {length:,} bytes is over the limit of {limit:,}")
@@ -88,7 +88,7 @@ class Connection:
             self.on_bytes()
             pieces.append(piece)
             missing -= len(piece)
-        self._bytes[1] += _ENVELOPE.size + length
+        self._bytes[1] += _RECORD_HEADER.size + length
         return b"".join(pieces)
 
     def wire_bytes(self) -> tuple[int, int]:

@@ -26,7 +26,7 @@ from firma_net.wire.frame import FrameError
 
 WIRE_VERSION = 2
 CONNECT_SECONDS, HANDSHAKE_SECONDS = 5.0, 30.0
-MOST_STRANGERS = 32  # in the handshake at once, beside one for each peer
+MOST_UNKNOWN_CALLERS = 32  # in the handshake at once, beside one for each peer
 _HELLO_BYTES = 1 << 14
 Say = Callable[[str], None]
 
@@ -39,7 +39,7 @@ class Hello(BaseModel, frozen=True, allow_inf_nan=False):
     joining: bool = False  # it would take this connection
 
 
-class Party(Protocol):
+class RunTransport(Protocol):
     """A run's transport, as the manager sees it."""
 
     def now(self) -> float: ...
@@ -53,7 +53,7 @@ class Party(Protocol):
     def adopt(self, peer: int, connection: Connection) -> None: ...
 
 
-def pauses() -> Iterator[float]:
+def redial_pauses() -> Iterator[float]:
     """Between one call and the next."""
     pause = 0.02
     while True:
@@ -69,7 +69,7 @@ class ConnectionManager:
         self.node, self.names = node, names
         self.run = 0
         self.abandoned: set[int] = set()
-        self.party: Party | None = None
+        self.transport: RunTransport | None = None
         self._addresses, self._credentials, self._say = addresses, credentials, say
         self._terms = {"wire version": str(WIRE_VERSION), **terms}
         self._seen: dict[int, tuple[Hello, float]] = {}  # each peer's last hello, and when it came
@@ -96,7 +96,7 @@ class ConnectionManager:
                 caller = asyncio.create_task(self._shake_hands(plain, None))
                 callers[caller] = None
                 caller.add_done_callback(callers.pop)
-                if len(callers) > MOST_STRANGERS + len(self._addresses):
+                if len(callers) > MOST_UNKNOWN_CALLERS + len(self._addresses):
                     next(iter(callers)).cancel()
                     await asyncio.wait([next(iter(callers))])
                 await asyncio.sleep(0)  # a flood of calls must not keep the loop to itself
@@ -141,31 +141,35 @@ class ConnectionManager:
 
     async def _greet(self, peer: int, connection: Connection) -> bool:
         """True if the transport took the connection."""
-        party, run = self.party, self.run
-        if party and not party.reaches(peer):
+        transport, run = self.transport, self.run
+        if transport and not transport.reaches(peer):
             return False
-        clock = party.now() if party else None
+        clock = transport.now() if transport else None
         ours = Hello(
-            terms=self._terms, run=run, abandoned=frozenset(self.abandoned), clock=clock, joining=bool(party)
+            terms=self._terms,
+            run=run,
+            abandoned=frozenset(self.abandoned),
+            clock=clock,
+            joining=bool(transport),
         )
         connection.write(Tag.HELLO, ours.model_dump_json().encode())
-        tag, length = await connection.read_envelope(_HELLO_BYTES)
+        tag, length = await connection.read_header(_HELLO_BYTES)
         theirs = Hello.model_validate_json(await connection.read_payload(length))
         if tag != Tag.HELLO or not self._agrees(peer, theirs):
             return False
         self._seen[peer] = theirs, time.monotonic()
-        if not party or party is not self.party or run in theirs.abandoned:
+        if not transport or transport is not self.transport or run in theirs.abandoned:
             return False
         if theirs.run != run or not theirs.joining:
-            party.heard_of(peer, finished=theirs.run > run)
+            transport.heard_of(peer, finished=theirs.run > run)
             return False
         if self.node < peer:
-            if party.connected(peer):
+            if transport.connected(peer):
                 return False
             connection.write(Tag.OPEN)
-        elif await connection.read_envelope(0) != (Tag.OPEN, 0) or party is not self.party:
+        elif await connection.read_header(0) != (Tag.OPEN, 0) or transport is not self.transport:
             return False
-        party.adopt(peer, connection)
+        transport.adopt(peer, connection)
         return True
 
     def _agrees(self, peer: int, theirs: Hello) -> bool:
@@ -187,7 +191,7 @@ class ConnectionManager:
         began = time.monotonic()
 
         async def keep_calling(peer: int) -> None:
-            for pause in pauses():
+            for pause in redial_pauses():
                 await self.call(peer)
                 if not awaited(peer):
                     return

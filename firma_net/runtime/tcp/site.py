@@ -18,7 +18,7 @@ from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 
-Terms = dict[str, str]
+Digests = dict[str, str]
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -32,7 +32,7 @@ def node_names(scenario: Scenario, sites: Sequence[str] = ()) -> tuple[str, ...]
     return (*names, SERVER)
 
 
-def share_of_joint_data(scenario: Scenario, node: int) -> tuple[Federation, Terms]:
+def share_of_joint_data(scenario: Scenario, node: int) -> tuple[Federation, Digests]:
     """Every site reads the same data, and keeps its own rows."""
     federation = prepare(scenario, training=True)
     shards, data = federation.shards, scenario.data
@@ -43,12 +43,12 @@ def share_of_joint_data(scenario: Scenario, node: int) -> tuple[Federation, Term
     load.forget_samples()  # they include the others' rows
     own = replace(shards, train=_only(shards.train, node), test=_only(shards.test, node))
     federation = replace(federation, shards=own, server_rates=(None, None))
-    return federation, _terms(federation, agreed)
+    return federation, _digests(federation, agreed)
 
 
 def own_data(
     scenario: Scenario, names: Sequence[str], node: int, classes: Sequence[str] | None
-) -> tuple[Federation, Terms]:
+) -> tuple[Federation, Digests]:
     """The scenario's data are this site's rows alone. The server's file only shows a sample's shape."""
     check_trainable(scenario)
     data = scenario.data
@@ -75,7 +75,7 @@ def own_data(
     federation = Federation(
         scenario, shards, profile_model(scenario.model, shards), faults, (None, None), True
     )
-    return federation, _terms(federation, "each site's own")
+    return federation, _digests(federation, "each site's own")
 
 
 def _in_order(classes: Sequence[str]) -> tuple[str, ...]:
@@ -95,7 +95,7 @@ def _only(split: Split, node: int) -> Split:
     return Split(split.x[own], split.y[own], rows)
 
 
-def _terms(federation: Federation, data: object) -> Terms:
+def _digests(federation: Federation, data: object) -> Digests:
     """A digest of each part of the scenario that decides what nodes do. A file counts by its content."""
     scenario, shards = federation.scenario, federation.shards
     parts = scenario.model_dump(mode="json", exclude={"data", "network", "compute", "sweep"})

@@ -1,76 +1,70 @@
-"""One site's node, run on its own: it finds its peers, scores itself, and keeps a checkpoint."""
+"""One site's node, run on its own: it finds its peers, evaluates itself, and keeps a checkpoint."""
 
 import asyncio
 import contextlib
 import socket
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 from firma_net.errors import RunError
 from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import Weights
 from firma_net.learning.workers import Workers
-from firma_net.protocols.catalogue import BUILT_IN
+from firma_net.results import events
 from firma_net.results.recorder import Watcher
+from firma_net.results.records import CLOCK
 from firma_net.runtime.federation import Federation
-from firma_net.runtime.tcp.checkpoint import Checkpoint, Progress
+from firma_net.runtime.monitor import RunMonitor
+from firma_net.runtime.tcp import journal
+from firma_net.runtime.tcp.checkpoint import Checkpoint, SavedState
 from firma_net.runtime.tcp.connection import Tag
-from firma_net.runtime.tcp.diary import Diary, known, read_diaries
+from firma_net.runtime.tcp.link import check_finite
 from firma_net.runtime.tcp.manager import ConnectionManager, cancel_all
-from firma_net.runtime.tcp.node import NodePart
+from firma_net.runtime.tcp.node import TcpNode
 from firma_net.units import format_seconds
 from firma_net.wire.coder import FrameCoder
-from firma_net.wire.frame import FrameError, pack
-from firma_net.wire.message import WEIGHTS, Message
+from firma_net.wire.frame import FrameError, pack, unpack
+from firma_net.wire.message import STAR, WEIGHTS, Message
 
 
 class SiteRunner:
     def __init__(
         self, federation: Federation, manager: ConnectionManager, checkpoint: Checkpoint, wait: float
     ) -> None:
-        self.federation, self.manager, self.checkpoint, self.wait = (
-            federation,
-            manager,
-            checkpoint,
-            wait,
-        )
-        self.scores = known(checkpoint.saved.accuracies)
+        self.federation, self.manager, self.checkpoint, self.wait = federation, manager, checkpoint, wait
+        self.accuracies = journal.known(checkpoint.saved.accuracies)
         self._saver = ThreadPoolExecutor(1, "checkpoint")
         self._saving: Future[None] | None = None
         manager.run, manager.abandoned = checkpoint.saved.run, set(checkpoint.saved.abandoned)
 
     async def run(self, listener: socket.socket, workers: Workers, watcher: Watcher) -> None:
         """Take part in each protocol that is still to come. Cancel it to stop."""
-        federation, scenario, saved = self.federation, self.federation.scenario, self.checkpoint.saved
+        federation, saved = self.federation, self.checkpoint.saved
         serving = asyncio.create_task(self.manager.serve(listener))
         try:
-            for number, options in enumerate(scenario.protocols):
+            for number, options in enumerate(federation.scenario.protocols):
                 if number < saved.run or self.manager.node >= len(federation.members(options)):
                     continue
                 self.manager.run = number
                 with contextlib.ExitStack() as stack:
-                    opening = workers.trainer(
-                        federation.shards, scenario.model, scenario.training, scenario.seed
-                    )
-                    trainer = await asyncio.to_thread(stack.enter_context, opening)
-                    stack.callback(self._await_saving)  # it may wait for the trainer's scores
-                    await _Turn(self, number, trainer, saved if number == saved.run else Progress()).take(
+                    trainer = await asyncio.to_thread(stack.enter_context, federation.trainer(workers))
+                    stack.callback(self._await_saving)  # it may wait for the trainer's evaluations
+                    await _SiteRun(self, number, trainer, saved if number == saved.run else SavedState()).run(
                         watcher
                     )
         finally:
             await cancel_all([serving])
             self._saver.shutdown()
 
-    def save(self, progress: Progress, *, at_once: bool) -> None:
+    def save(self, state: SavedState, *, at_once: bool) -> None:
         """On a thread, so that keep-alives go on. Only one is under way at a time."""
         self._await_saving()
-        progress.journal_bytes, scores = self.checkpoint.mark(), self.scores.copy()
-        progress.abandoned = sorted(self.manager.abandoned)
+        state.journal_bytes, accuracies = self.checkpoint.mark(), self.accuracies.copy()
+        state.abandoned = sorted(self.manager.abandoned)
 
         def write() -> None:
-            progress.accuracies = [score.result()[0] for score in scores]
-            self.checkpoint.save(progress)
+            state.accuracies = [accuracy.result()[0] for accuracy in accuracies]
+            self.checkpoint.save(state)
 
         self._saving = self._saver.submit(write)
         if at_once:
@@ -85,137 +79,150 @@ class SiteRunner:
             raise RunError(f"the checkpoint in {self.checkpoint.folder} was not written: {error}") from error
 
 
-class _Turn:
-    """The site's part in one run."""
+class _SiteRun:
+    """The site's part in one protocol's run."""
 
-    def __init__(self, solo: SiteRunner, number: int, trainer: TorchTrainer, saved: Progress) -> None:
-        federation = solo.federation
-        self._solo, self._number, self._trainer, self._saved = solo, number, trainer, saved
-        self._options = options = federation.scenario.protocols[number]
-        self._part = NodePart(federation, number, trainer, solo.manager, self._report, saved.weights)
-        self._node, self._transport = self._part.node, self._part.transport
-        index, entries = self._node.index, solo.checkpoint.entries() if saved.weights else ()
-        earlier = read_diaries(federation, index, entries, solo.scores, None).get(number)
-        self._diary = earlier or Diary(federation.recorder(options, None), index, solo.scores)
-        self._model = saved.weights or federation.cut(options, trainer.first_weights())
-        self._trained_round = 0
-        self._star_client = options.topology == "star" and not self._node.is_server
-        # Whether a round's result reaches every client, exactly, as the next round's message.
-        whole = getattr(options, "fraction", 0) == 1 and not options.codec.build()
-        self._scores_ride = whole and options.name in BUILT_IN
-        if self._star_client:
-            self._transport.tap, self._transport.on_score = self._overhear, self._take_score
-        if saved.weights:
-            self._node.next_round = saved.round + 1
-            if not self._node.is_server:
-                trainer.import_state(self._node.index, saved.trainer)
-
-    async def take(self, watcher: Watcher) -> None:
-        solo, node, transport = self._solo, self._node, self._transport
-        clock = await solo.manager.rendezvous(self._part.peers, solo.wait, transport.failure_timeout)
-        if clock is None and not solo.checkpoint.resumed:
-            raise RunError(
-                f"no peer answered in {format_seconds(solo.wait)}; see the peers file and its `wait`"
-            )
-        clock = clock or 0.0
-        if self._saved.weights:
-            died = self._diary.recorder.now
-            clock = max(clock or died + solo.checkpoint.age(), died)
-            self._enter(died, "died")
-            self._enter(clock, "offline", False)
-            for peer in sorted(self._diary.offline):
-                self._enter(clock, "lost", peer, False)
-        # Peers that have gone on, or even finished, are followed and not trained against.
-        late = clock > transport.failure_timeout or solo.manager.overtaken
-        node.post.was_away = late or solo.checkpoint.resumed
-        watcher.run_began(self._diary.recorder)
-        transport.spawn(self._limit_waiting())
-        for client in self._part.peers if node.is_server else ():
-            node.post.peer(client)  # one that is never chosen is still owed its score and a goodbye
-        self._report("ended", await self._part.play(time.monotonic() - clock))
-        path = solo.checkpoint.model(self._number)
-        await asyncio.to_thread(
-            self._trainer.save_model, 0 if node.is_server else node.index, self._model, path
+    def __init__(self, site: SiteRunner, number: int, trainer: TorchTrainer, saved: SavedState) -> None:
+        federation, self._index = site.federation, site.manager.node
+        self._site, self._number, self._trainer, self._saved = site, number, trainer, saved
+        self._options = federation.scenario.protocols[number]
+        self._monitor = RunMonitor(federation, self._options, trainer, site=self._index)
+        self._tcp = TcpNode(federation, number, trainer, site.manager, self._emit, saved.weights)
+        self._transport, self._runner = self._tcp.transport, self._tcp.runner
+        self._is_server, self._is_star_client = (
+            self._runner.node.is_server,
+            self._runner.node.context.is_star_client,
         )
-        solo.save(Progress(self._number + 1), at_once=True)
-        watcher.run_ended(self._diary.finish())
+        self._model = saved.weights or self._monitor.first_weights  # as it was last evaluated
+        self._trained_round: int | None = None  # of a star client's last training, unless that was undone
+        self._reason: str | None = None
+        if self._is_star_client:
+            self._transport.on_model = self._read_servers_model
+            if self._options.broadcasts_exact_model:
+                self._transport.on_message = self._overhear
+        if saved.weights:
+            for event in journal.read_events(site.checkpoint.entries(), site.accuracies).get(number, ()):
+                self._monitor.emit(event)
+            self._runner.rounds.resume_after(saved.round)
+            if not self._is_server:
+                trainer.import_state(self._index, saved.trainer)
+
+    async def run(self, watcher: Watcher) -> None:
+        site, transport, mailbox = self._site, self._transport, self._runner.mailbox
+        clock = await site.manager.rendezvous(self._tcp.peers, site.wait, transport.failure_timeout)
+        if clock is None and not site.checkpoint.resumed:
+            raise RunError(
+                f"no peer answered in {format_seconds(site.wait)}; see the peers file and its `wait`"
+            )
+        clock = self._note_downtime(clock) if self._saved.weights else clock or 0.0
+        # Peers that have gone on, or even finished, are followed and not trained against.
+        if clock > transport.failure_timeout or site.manager.overtaken or site.checkpoint.resumed:
+            mailbox.on_online(transport.failure_timeout)
+        watcher.run_began(self._monitor.recorder)
+        transport.spawn(self._limit_waiting())
+        for client in self._tcp.peers if self._is_server else ():
+            mailbox.peer(client)  # one that is never chosen is still owed the model and a goodbye
+        await self._tcp.run(time.monotonic() - clock)
+        client, path = 0 if self._is_server else self._index, site.checkpoint.model(self._number)
+        await asyncio.to_thread(self._trainer.save_model, client, self._model, path)
+        site.save(SavedState(self._number + 1), at_once=True)
+        watcher.run_ended(self._monitor.finish(self._reason))
+
+    def _note_downtime(self, peers_clock: float | None) -> float:
+        """Record the time for which this site was dead. Returns the run's time now."""
+        recorder, index = self._monitor.recorder, self._index
+        died = recorder.now
+        clock = max(peers_clock or died + self._site.checkpoint.age(), died)
+        self._emit(events.NodeDied(died, index))
+        self._emit(events.OutageEnded(clock, index))
+        for peer, stats in enumerate(recorder.stats):
+            if stats.offline:
+                self._emit(events.PeerSilent(clock, index, peer, False))
+        return clock
 
     async def _limit_waiting(self) -> None:
         """A site cannot know whether a path will ever be back, so it stands still for `wait` at most."""
-        links, wait = self._transport.links, max(self._solo.wait, self._transport.failure_timeout)
+        links, wait = self._transport.links, max(self._site.wait, self._transport.failure_timeout)
 
-        def all_silent() -> bool:
-            needs_peer = self._star_client or (self._node.isolated and not self._options.deadline)
-            return needs_peer and bool(links) and all(link.silent > wait for link in links.values())
+        def waited_enough() -> bool:
+            if self._is_star_client:
+                server = links.get(self._runner.node.server)
+                return server is not None and server.silent_seconds > wait
+            standing_still = self._runner.rounds.isolated and not self._options.deadline
+            return standing_still and all(link.silent_seconds > wait for link in links.values())
 
-        await self._transport.until(all_silent)
-        self._part.stop(
-            f"{'the server' if self._star_client else 'every peer'} was silent for {format_seconds(wait)}"
-        )
+        await self._transport.until(waited_enough)
+        who = "the server" if self._is_star_client else "every peer"
+        self._tcp.stop(f"{who} was silent for {format_seconds(wait)}")
 
-    def _enter(self, now: float, *event: object) -> None:
-        self._solo.checkpoint.note(self._number, now, *event)
-        self._diary.enter(self._node.index, now, *event)
-
-    def _report(self, name: str, /, *details: Any) -> None:
-        event: tuple[Any, ...] = name, *details
+    def _emit(self, event: events.Event) -> None:
+        """A star's client is evaluated with its server's model, so its own rounds do not count."""
+        if self._is_star_client and isinstance(
+            event, events.RoundsBegan | events.RoundEnded | events.RoundsSkipped
+        ):
+            return
+        if isinstance(event, events.RoundsSkipped) and event.shared is None:
+            event.shared, event.private = self._model.shared, self._model.private
+        self._record(event)
         match event:
-            case "trained", round, diverged, head:
-                self._enter(self._transport.now(), name, round, diverged)
-                if self._star_client:  # its rounds end here
-                    self._model, self._trained_round = (
-                        Weights(self._model.shared, head),
-                        0 if diverged else round,
-                    )
-                    self._save(round)
-            case "round_ended", round, phase, participants, *weights:
-                self._close(round, phase, participants, Weights(*weights))
-                self._save(round)
-                if self._node.is_server:
-                    self._share_score(round)
-            case "rounds_skipped", last, *weights:
-                self._close(last, "", [], Weights(*weights) if weights else self._model)
-            case _:
-                self._enter(self._transport.now(), name, *details)
+            case events.TrainingEnded() if self._is_star_client:  # its rounds end here
+                self._model = Weights(self._model.shared, event.private)
+                self._trained_round = None if event.diverged else event.round
+                self._save(event.round)
+            case events.RoundEnded():
+                self._save(0 if event.phase == CLOCK else event.round)
+                if self._is_server:
+                    self._send_model(event)
+            case events.NodeStopped():
+                self._reason = event.reason
 
-    def _close(self, round: int, phase: str, participants: list[int], weights: Weights) -> None:
-        scores, place, self._model = self._solo.scores, None, weights
-        if not self._node.is_server and round > self._diary.recorder.tracker.rounds_over:
-            place = len(scores)
-            scores.append(self._trainer.evaluate([self._node.index], weights, tuning=self._options.tuning))
-        self._enter(self._transport.now(), "closed", round, phase, participants, place)
+    def _record(self, event: events.Event) -> None:
+        if isinstance(event, events.RoundEnded | events.RoundsSkipped):
+            self._model = Weights(event.shared, event.private)
+        self._monitor.emit(event)
+        self._site.checkpoint.note(journal.entry_for(self._number, event, self._site.accuracies))
 
     def _save(self, round: int) -> None:
-        node = self._node
-        state = {} if node.is_server else self._trainer.export_state(node.index)
+        trainer = {} if self._is_server else self._trainer.export_state(self._index)
         # A server must never resume with a round that its clients have left behind.
-        self._solo.save(
-            Progress(self._number, round, weights=self._model, trainer=state), at_once=node.is_server
+        self._site.save(
+            SavedState(self._number, round, weights=self._model, trainer=trainer), at_once=self._is_server
         )
 
-    def _share_score(self, round: int) -> None:
-        last = round == self._node.total_rounds
-        if last or not self._scores_ride:
-            frame = pack(Message(WEIGHTS, round, 0, {WEIGHTS: self._model.shared}))
-            self._transport.newest_score = frame
+    # A star's clients are evaluated with the server's model, which travels free of charge.
+
+    def _send_model(self, ended: events.RoundEnded) -> None:
+        last = ended.round == self._monitor.recorder.tracker.planned
+        if last or not self._options.broadcasts_exact_model:
+            fields = {WEIGHTS: ended.shared, "by_clock": ended.phase == CLOCK}
+            frame = self._transport.newest_model = pack(Message(WEIGHTS, ended.round, 0, fields))
             for link in self._transport.links.values():
                 if link.connection and (
                     last or link.connection.backlog < len(frame)
                 ):  # a slow client misses some
-                    link.connection.write(Tag.SCORE, frame)
+                    link.connection.write(Tag.MODEL, frame)
 
-    def _take_score(self, peer: int, frame: bytes) -> None:
-        message = FrameCoder(None, self._model.shared).decode(frame)
-        if message.kind != WEIGHTS or WEIGHTS not in message.fields or "offset" in message.fields:
-            raise FrameError("a model to score holds no weights")
-        self._transport.validator.check(message)
-        self._score_servers(message.round, message)
+    def _read_servers_model(self, frame: bytes) -> None:
+        message, config = FrameCoder(None, self._model.shared).decode(unpack(frame)), self._monitor.config
+        if message.fields.keys() != {WEIGHTS, "by_clock"} or not isinstance(message["by_clock"], float):
+            raise FrameError("a model to evaluate lacks a field, or has a wrong one")
+        if message.round > max(config.last_round, len(config.evaluation_times)):
+            raise FrameError(f"this run has no round {message.round}")
+        check_finite(message)
+        self._evaluate(message.round, message, by_clock=bool(message["by_clock"]))
 
     def _overhear(self, message: Message) -> None:
-        if self._scores_ride and message.kind == WEIGHTS:
-            self._score_servers(message.round - 1, message)
+        if message.channel == STAR and message.kind == WEIGHTS:
+            self._evaluate(message.round - 1, message, by_clock=False)
 
-    def _score_servers(self, round: int, message: Message) -> None:
-        if round > self._diary.recorder.tracker.rounds_over:
-            weights = Weights(message[WEIGHTS], self._model.private)
-            self._close(round, "", [self._node.index] if self._trained_round == round else [], weights)
+    def _evaluate(self, round: int, message: Message, *, by_clock: bool) -> None:
+        now, index, recorder = self._transport.now(), self._index, self._monitor.recorder
+        if recorder.tracker.by_clock and not by_clock:
+            self._record(events.RoundsBegan(now, index))
+        if round > recorder.tracker.rounds_over:
+            # A client that only sends and receives is in no round, and its trainings have the number 0.
+            took_part = [index] if self._trained_round in (round, 0) else []
+            phase = CLOCK if by_clock else ""
+            self._record(
+                events.RoundEnded(now, index, round, phase, took_part, message[WEIGHTS], self._model.private)
+            )

@@ -1,0 +1,51 @@
+"""One protocol's run from start to record, on any transport."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from firma_net.errors import RunError
+from firma_net.learning.trainer import Trainer
+from firma_net.learning.workers import Workers
+from firma_net.protocols.options import Options
+from firma_net.results.logs import Logs
+from firma_net.results.recorder import Watcher
+from firma_net.results.records import Run
+from firma_net.runtime.federation import Federation
+from firma_net.runtime.monitor import INTERRUPTED, RunMonitor
+from firma_net.runtime.shape_trainer import ShapeOnlyTrainer
+from firma_net.runtime.sim.simulation import simulate_nodes
+
+# It runs the nodes, passes their events to the monitor, and returns why they ended. It calls its last
+# argument when the run's clock starts.
+Backend = Callable[[RunMonitor, Trainer, threading.Event, Callable[[], None]], str | None]
+
+
+def run_protocol(
+    federation: Federation,
+    options: Options,
+    workers: Workers | None,
+    *,
+    backend: Backend = simulate_nodes,
+    logs: Logs | None = None,
+    watcher: Watcher | None = None,
+    stop: threading.Event | None = None,
+) -> Run:
+    """With no `workers` nothing is trained. Once `stop` is set, the rounds finished so far come back.
+
+    The calling thread must have no running event loop.
+    """
+    watcher, stop = watcher or Watcher(), stop or threading.Event()
+    trainer: Trainer = ShapeOnlyTrainer(federation.profile)
+    with contextlib.ExitStack() as stack:
+        if workers:
+            trainer = stack.enter_context(federation.trainer(workers))
+        monitor = RunMonitor(federation, options, trainer, logs)
+        try:
+            run = monitor.finish(backend(monitor, trainer, stop, lambda: watcher.run_began(monitor.recorder)))
+        except RunError:
+            if not stop.is_set():  # otherwise it only says that the workers were stopped
+                raise
+            run = monitor.finish(INTERRUPTED, wait=False)
+    watcher.run_ended(run)
+    return run

@@ -1,0 +1,104 @@
+"""Where a run's events go, on any transport: to the evaluator, to the presence rule and to the recorder."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from firma_net.errors import RunError
+from firma_net.learning.trainer import Trainer, Weights
+from firma_net.protocols.options import Options
+from firma_net.results import events
+from firma_net.results.logs import Logs
+from firma_net.results.records import Run
+from firma_net.runtime.evaluator import Evaluator
+from firma_net.runtime.federation import Federation
+from firma_net.runtime.presence import Presence
+
+# Why a run ended, beside its protocol's returning.
+OUT_OF_TIME = "its duration is over"
+INTERRUPTED = "interrupted"
+NO_PATH = "the nodes that had not finished were offline or cut off for good"
+
+ENDLESS_TRAININGS = 50  # for each planned round: a protocol that has no rounds and gets this far will not end
+
+
+class RunMonitor:
+    """With a `site`, it gets that node's events alone. Without a `trainer`, they have been evaluated."""
+
+    def __init__(
+        self,
+        federation: Federation,
+        options: Options,
+        trainer: Trainer | None,
+        logs: Logs | None = None,
+        site: int | None = None,
+    ) -> None:
+        self.federation, self.options, self.config = federation, options, federation.config(options)
+        self.recorder = federation.recorder(options, logs, site)
+        self.presence = Presence(self.recorder, self.config, federation.scenario.network.failure_timeout)
+        self._site = site
+        self._evaluator: Evaluator | None = None
+        self._cut_changes: set[tuple[int, bool]] = set()
+        self._handlers: dict[type, Callable[[Any], None]] = {}
+        if site is None:  # a site evaluates the model that it has, whatever its peers make of it
+            self._handlers |= {
+                events.OutageBegan: lambda event: self.presence.set_offline(event.node, event.seconds),
+                events.OutageEnded: lambda event: self.presence.set_offline(event.node, 0),
+                events.NodeDied: lambda event: self.presence.set_offline(event.node, math.inf),
+                events.IsolationChanged: lambda event: self.presence.set_isolated(event.node, event.isolated),
+            }
+        if trainer:
+            self.first_weights = federation.split(options, trainer.first_weights())
+            self._evaluator = Evaluator(trainer, self.first_weights, self.config.clients, options.tuning)
+            self._handlers |= {
+                events.TrainingEnded: self._note_training,
+                events.RoundEnded: self._evaluate,
+                events.RoundsSkipped: self._evaluate,
+            }
+
+    def emit(self, event: events.Event) -> None:
+        if handler := self._handlers.get(type(event)):
+            handler(event)
+        elif isinstance(event, events.CutChanged):
+            if (event.number, event.active) in self._cut_changes:  # on sockets, every node reports it
+                return
+            self._cut_changes.add((event.number, event.active))
+            if self._site is None:
+                self.presence.set_cut(self.federation.faults.cuts[event.number], event.active)
+        self.recorder.record(event)
+
+    def _note_training(self, event: events.TrainingEnded) -> None:
+        assert self._evaluator
+        self._evaluator.note_head(event.node, event.private)
+        unlimited = self.recorder.tracker.by_clock and not self.config.duration and self._site is None
+        if unlimited and self.recorder.stats[event.node].trained > ENDLESS_TRAININGS * self.config.last_round:
+            raise RunError(
+                f"{self.options.label} has no rounds, and shows no sign of ending; "
+                "give the scenario a `duration`"
+            )
+
+    def _evaluate(self, event: events.RoundEnded | events.RoundsSkipped) -> None:
+        assert self._evaluator
+        recorder = self.recorder
+        if event.shared is None or not recorder.counts_rounds_of(event.node):
+            return
+        weights = Weights(event.shared, event.private)
+        if event.node < self.config.clients:
+            final = isinstance(event, events.RoundEnded) and event.round == recorder.tracker.planned
+            event.evaluations = self._evaluator.evaluate(event.node, weights, final=final)
+        elif self._site is None:
+            event.evaluations = self._evaluator.evaluate_all(weights)
+
+    def finish(self, reason: str | None, *, wait: bool = True) -> Run:
+        """`reason` is None if the protocol returned. Without `wait`, unfinished evaluations are left out."""
+        tracker, pooled = self.recorder.tracker, {}
+        if wait:
+            tracker.collect(wait=True)
+            if self._evaluator and self._site is None:
+                pooled = self._evaluator.pooled_accuracies(tracker.accuracies)
+        if len(tracker.scored) >= tracker.planned or (not reason and tracker.by_clock and tracker.scored):
+            return self.recorder.finish(tracker.seconds, None, pooled)
+        if reason == OUT_OF_TIME and self.config.duration:
+            return self.recorder.finish(self.config.duration, None, pooled)
+        reason = reason or f"the protocol ended after round {tracker.rounds_over}"
+        return self.recorder.finish(self.recorder.now, reason, pooled)
