@@ -8,11 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from firma_net.learning import kernels
-from firma_net.learning.dense import LAYERS, DenseStack
+from firma_net.learning.dense import dense_gradients
 from firma_net.learning.outputs import Logits
 
 
 class Gradients(Protocol):
+    """Computes a batch's logits, and the gradients of its mean cross-entropy."""
+
+    # Whether the module's own code runs. That code may depend on the training mode, draw random numbers,
+    # replace its parameters, and need autograd.
+    calls_module: bool
+
     def scores(self, x: Tensor) -> Tensor:
         """The forward pass alone."""
 
@@ -30,19 +36,14 @@ def stack_of(module: nn.Module) -> list[nn.Module]:
 def gradients_of(
     layers: list[nn.Module], parameters: list[Tensor], example: Tensor, logits: Logits | None = None
 ) -> Gradients:
-    """The fastest way that is right for these layers, on inputs like `example`. `logits` reads the output."""
-    flattens = type(layers[0]) is nn.Flatten and (layers[0].start_dim, layers[0].end_dim) == (1, -1)
-    dense = layers[flattens:]
-    weights = [parameter for layer in dense for parameter in layer.parameters()]
-    if (
-        (flattens or example.ndim == 2)
-        and (logits is None or logits.width > 1)
-        and all(map(_is_dense, dense))
-        and not any(map(_has_hooks, layers))
-        and [type(layer) for layer in dense[:1]] == [nn.Linear]
-        and len(set(weights)) == len(weights)
-    ):
-        return DenseStack(dense, parameters)
+    """The fastest implementation that is correct for `layers` on inputs like `example`.
+
+    `logits` extracts the logits from the last layer's output.
+    """
+    single_logit = logits is not None and logits.width <= 1
+    has_hooks = any(map(_has_hooks, layers))
+    if not single_logit and not has_hooks and (dense := dense_gradients(layers, parameters, example)):
+        return dense
     steps = [
         _quick(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer for layer in layers
     ]
@@ -83,12 +84,6 @@ class _LargeLinear(torch.autograd.Function):
         )
 
 
-def _is_dense(layer: nn.Module) -> bool:
-    if type(layer) is nn.LayerNorm:
-        return layer.bias is not None
-    return type(layer) in LAYERS
-
-
 def _has_hooks(layer: nn.Module) -> bool:
     """Whether the layer may do more than its class says."""
     hooks = [value for name, value in vars(layer).items() if name.endswith("_hooks")]
@@ -96,6 +91,10 @@ def _has_hooks(layer: nn.Module) -> bool:
 
 
 class Autograd:
+    """Computes the gradients of any model."""
+
+    calls_module = True
+
     def __init__(self, forward: Callable[[Tensor], Tensor], parameters: list[Tensor]) -> None:
         self._forward, self._parameters = forward, parameters
 

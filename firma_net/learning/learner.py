@@ -18,7 +18,6 @@ from torch import Tensor, nn
 
 from firma_net.data.shards import Rows, Shards
 from firma_net.errors import RunError
-from firma_net.learning.dense import DenseStack
 from firma_net.learning.factory import seeded, users_code
 from firma_net.learning.gradients import Gradients, gradients_of, stack_of
 from firma_net.learning.memory import PARTS, Layout, Moments, RunMemory
@@ -67,7 +66,7 @@ class Learner:
                 self._gradients["head"] = gradients_of(
                     layers[cut:], model.parameters("head"), features, model.logits
                 )
-        self._dense = all(isinstance(each, DenseStack) for each in self._gradients.values())
+        self._calls_module = any(each.calls_module for each in self._gradients.values())
 
     @cached_property
     def _memory(self) -> RunMemory:
@@ -145,7 +144,7 @@ class Learner:
             return
         rows, size = self._train.rows[client], self._recipe.training.batch_size
         optimizer, gradients = Optimizer(self._model, phase, moments), self._gradients[phase.part]
-        if not self._dense:
+        if self._calls_module:
             self._model.train(phase.part)
         keys, inputs = self._inputs(rows, phase.part)
         for _ in range(phase.epochs):
@@ -153,7 +152,7 @@ class Learner:
             labels = self._train.y(rows[order]).split(size)  # type: ignore[no-untyped-call]
             for batch, y in zip(self._batches(keys[order], size), labels, strict=True):
                 found = gradients(inputs(batch), y)
-                if not self._dense:
+                if self._calls_module:
                     self._model.reclaim()
                 optimizer.step(found)
         optimizer.save()
@@ -168,7 +167,7 @@ class Learner:
         )
 
     def _accuracy(self, samples: Samples, rows: Rows) -> float:
-        if not self._dense:
+        if self._calls_module:
             self._model.evaluate()
         scores = self._scores(self._gradients["whole"], samples, rows).cpu().numpy()
         if not np.isfinite(scores.max(axis=1)).all():  # a masked class may score minus infinity
@@ -182,8 +181,10 @@ class Learner:
         return torch.cat([layers.scores(samples.x(some)) for some in self._batches(rows, size)])
 
     def _running(self, *purpose: str | int) -> AbstractContextManager[object]:
-        """A dense stack draws no random numbers and needs no autograd."""
-        return torch.inference_mode() if self._dense else seeded(derive_seed(self._recipe.seed, *purpose))
+        """Seeds the generators for the module's code. If none runs, autograd can be turned off instead."""
+        if self._calls_module:
+            return seeded(derive_seed(self._recipe.seed, *purpose))
+        return torch.inference_mode()
 
     def _batches(self, rows: Rows, size: int) -> Iterator[Rows]:
         for start in range(0, len(rows), size):

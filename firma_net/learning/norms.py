@@ -43,6 +43,8 @@ def accept_one_sample(norm: nn.Module) -> None:
 class PairedGradients:
     """Doubles a lone sample, which BatchNorm then accepts. The mean loss is the same."""
 
+    calls_module = True
+
     def __init__(self, gradients: Gradients, module: nn.Module) -> None:
         self._gradients, self._norms = gradients, running_norms(module)
 

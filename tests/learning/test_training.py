@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from firma_net.errors import InputError
-from firma_net.learning.dense import DenseStack
+from firma_net.learning.dense.stack import DenseStack
 from firma_net.learning.factory import make_module
 from firma_net.learning.gradients import Autograd, gradients_of
 from firma_net.learning.settings import ModelSettings
