@@ -8,6 +8,7 @@ import difflib
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from types import UnionType
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -125,6 +126,13 @@ def word_for_none(word: str) -> tuple[object, ...]:
         return word if value is None else write_value(value)
 
     return BeforeValidator(read, json_schema_input_type=str | float | bool | None), WrapSerializer(write)
+
+
+def one_or_many(single: UnionType, typed_as: Any) -> BeforeValidator:
+    """Lets a value of type `single` stand for a list of one. `typed_as` is the type in the JSON Schema."""
+    return BeforeValidator(
+        lambda value: [value] if isinstance(value, single) else value, json_schema_input_type=typed_as
+    )
 
 
 Caseless = BeforeValidator(_lower)

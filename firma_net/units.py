@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*?)\s*")
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
@@ -116,8 +116,6 @@ def _quantity(dimension: Dimension) -> tuple[object, ...]:
 
 
 Seconds = Annotated[float, *_quantity(TIME)]
-BitRate = Annotated[float, Field(gt=0), *_quantity(RATE)]
-FlopRate = Annotated[float, Field(gt=0), *_quantity(SPEED)]
 Fraction = Annotated[float, *_quantity(FRACTION)]
 
 

@@ -22,7 +22,7 @@ from pydantic import (
 from firma_net.data.arrays import Arrays, ArraysInMemory, NpzFile
 from firma_net.data.images import IMAGE_SETS
 from firma_net.data.memory import gather_arrays
-from firma_net.settings import Caseless, Settings, UserPath, nearest, resolve_path
+from firma_net.settings import Caseless, Count, Number, Settings, UserPath, nearest, one_or_many, resolve_path
 from firma_net.units import Fraction
 
 DIGITS = "digits"
@@ -48,22 +48,13 @@ class _Sparse(Settings):
         return {key: value for key, value in dump(self).items() if value is not None}
 
 
-def _not_a_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-Count = Annotated[int, BeforeValidator(_not_a_flag)]
-
-
 class PartitionSettings(_Sparse):
     """How pooled samples are shared out among the clients."""
 
     kind: Annotated[Literal["iid", "dirichlet", "label-skew"], Caseless] = Field(
         default="iid", description="Equal random shards, a Dirichlet draw for each class, or label skew."
     )
-    alpha: Annotated[float, BeforeValidator(_not_a_flag)] | None = Field(
+    alpha: Number | None = Field(
         default=None, gt=0, le=1e9, description="For dirichlet: the smaller, the more skewed (default 0.5)."
     )
     primary_classes: Count | None = Field(
@@ -136,13 +127,7 @@ Column = Annotated[
         lambda name: str(name) if type(name) in (int, float) else name, json_schema_input_type=str | float
     ),
 ]
-Columns = Annotated[
-    tuple[Column, ...],
-    BeforeValidator(
-        lambda names: [names] if isinstance(names, str | int | float) else names,
-        json_schema_input_type=list[str | float] | str | float,
-    ),
-]
+Columns = Annotated[tuple[Column, ...], one_or_many(str | int | float, list[str | float] | str | float)]
 PartitionOrWord = Annotated[
     PartitionSettings,
     BeforeValidator(

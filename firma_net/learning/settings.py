@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from firma_net.settings import Caseless, Number, Settings, resolve_function
+from firma_net.settings import Caseless, Count, Number, Settings, one_or_many, resolve_function
 
 Factory = str | Callable[..., Any]
 
@@ -50,20 +50,14 @@ def _number(value: object) -> object:
         raise ValueError("expected a number, such as 25000000 or 7e9") from None
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | int) else value
-
-
-def _no_truth_value(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a whole number")
-    return value
-
-
-Count = Annotated[int, Field(ge=1), BeforeValidator(_no_truth_value)]
-Widths = Annotated[tuple[Annotated[Count, Field(le=65_536)], ...], Field(max_length=64)]
+Widths = Annotated[tuple[Annotated[Count, Field(ge=1, le=65_536)], ...], Field(max_length=64)]
 # The layers of an nn.Sequential are named by numbers.
 LayerName = Annotated[str, BeforeValidator(str, json_schema_input_type=str | int)]
+LayerNames = Annotated[tuple[LayerName, ...], one_or_many(str | int, list[str | int] | str | int)]
+FactoryField = Annotated[
+    Factory, PlainValidator(_factory, json_schema_input_type=str), PlainSerializer(name_of, when_used="json")
+]
+_SCIENTIFIC = BeforeValidator(_number, json_schema_input_type=float | str)
 
 
 class ModelSettings(Settings):
@@ -72,37 +66,24 @@ class ModelSettings(Settings):
     kind: Annotated[Literal["mlp", "cnn"], Caseless] | None = Field(
         None, description="A built-in model: mlp (the default) or cnn."
     )
-    hidden: Annotated[Widths, BeforeValidator(_listed, json_schema_input_type=Widths | int)] | None = Field(
+    hidden: Annotated[Widths, one_or_many(str | int, Widths | int)] | None = Field(
         None, description="Widths of the dense layers before the head: [256, 256, 128], or [128] in the cnn."
     )
     layer_norm: bool | None = Field(
         None, description="LayerNorm after each hidden layer, except the last of several; true by default."
     )
-    factory: (
-        Annotated[
-            Factory,
-            PlainValidator(_factory, json_schema_input_type=str),
-            PlainSerializer(name_of, when_used="json"),
-        ]
-        | None
-    ) = Field(None, description="file.py:function that returns your own torch model. The file is run.")
-    private: (
-        Annotated[
-            tuple[LayerName, ...],
-            BeforeValidator(_listed, json_schema_input_type=list[str | int] | str | int),
-        ]
-        | None
-    ) = Field(
+    factory: FactoryField | None = Field(
+        None, description="file.py:function that returns your own torch model. The file is run."
+    )
+    private: LayerNames | None = Field(
         None, description="The layers of a factory's model that form the head; the one that gives the scores."
     )
-    parameters: (
-        Annotated[Count, Field(le=10**13), BeforeValidator(_number, json_schema_input_type=float | str)]
-        | None
-    ) = Field(None, description="For estimate: the number of parameters of a model that is not at hand.")
-    operations_per_sample: (
-        Annotated[float, Field(gt=0, le=1e21), BeforeValidator(_number, json_schema_input_type=float | str)]
-        | None
-    ) = Field(None, description="With parameters: operations of one forward pass; 2 a parameter by default.")
+    parameters: Annotated[Count, Field(ge=1, le=10**13), _SCIENTIFIC] | None = Field(
+        None, description="For estimate: the number of parameters of a model that is not at hand."
+    )
+    operations_per_sample: Annotated[float, Field(gt=0, le=1e21), _SCIENTIFIC] | None = Field(
+        None, description="With parameters: operations of one forward pass; 2 a parameter by default."
+    )
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -136,7 +117,7 @@ class TrainingSettings(Settings):
     )
 
     batch_size: Count = Field(
-        64, le=10**7, description="Samples a step. An epoch's short last batch is kept."
+        64, ge=1, le=10**7, description="Samples a step. An epoch's short last batch is kept."
     )
     # Each protocol's entry takes these two over, so a scenario that is written out has them there.
     optimizer: Annotated[Literal["adam", "sgd"], Caseless] | None = Field(

@@ -42,7 +42,7 @@ def test_a_dump_holds_the_defaults_and_reads_back(given, dump):
         ({"operations_per_sample": 5}, "goes with 'parameters'"),
         ({"hidden": []}, "at least one layer"),
         ({"hidden": [0]}, "greater than or equal to 1"),
-        ({"hidden": [True]}, "whole number"),
+        ({"hidden": [True]}, "expected a number"),
         ({"hidden": [10**9]}, "65536"),
         ({"parameters": "7B"}, "such as 25000000 or 7e9"),
         ({"parameters": 1.5}, "fractional"),
