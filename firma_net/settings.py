@@ -6,6 +6,7 @@ that a node may have. Without a context, paths count from the working directory 
 
 import difflib
 import re
+import reprlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import UnionType
@@ -24,9 +25,24 @@ from pydantic import (
     WrapSerializer,
     model_validator,
 )
-from pydantic_core import InitErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from firma_net.errors import KeyPath, Mistake
 
 SERVER = "server"
+
+# These replace pydantic's messages, by the error's type.
+_PLAIN_MESSAGES = {
+    "missing": "is missing",
+    "tuple_type": "expected a list, with `- ` before each entry",
+    "dict_type": "expected a mapping",
+    "int_parsing": "expected a whole number",
+    "int_from_float": "expected a whole number",
+    "int_type": "expected a whole number",
+    "float_parsing": "expected a number, with a point before any decimals",
+}
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring = 2, 60
 
 
 class Settings(BaseModel):
@@ -54,6 +70,23 @@ class Settings(BaseModel):
                 reworded = PydanticCustomError(kind, "{text}", {"text": text})
                 problems.append(InitErrorDetails(type=reworded, loc=problem["loc"], input=problem["input"]))
             raise ValidationError.from_exception_data(cls.__name__, problems) from None
+
+
+def key_path(error: ErrorDetails) -> KeyPath:
+    """The keys that lead to an error, without the union branches that pydantic adds in brackets."""
+    return tuple(str(part) for part in error["loc"] if "[" not in str(part))
+
+
+def mistake_from(error: ErrorDetails, *, section: KeyPath = (), show_value: bool = False) -> Mistake:
+    """Words one of pydantic's errors for the user. `section` is the path of what was validated."""
+    path, kind, value = (*section, *key_path(error)), error["type"], error["input"]
+    message = _PLAIN_MESSAGES.get(kind) or error["msg"].removeprefix("Value error, ")
+    message = message.replace("Input should be", "must be", 1)
+    subject = ".".join(path)
+    if show_value and value is not None and kind != "missing" and "[key]" not in error["loc"]:
+        shown = _SHORT.repr(value).strip("'") if isinstance(value, str) else _SHORT.repr(value)
+        subject = f"{subject} = {shown}"
+    return Mistake(path=path, kind=kind, text=f"{subject}: {message}" if subject else message)
 
 
 def nearest(word: str, valid: Collection[str]) -> str:

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, SettingsError
 from firma_net.network.bandwidth import read_bandwidth
 from firma_net.network.clock import Clock
 from firma_net.network.link import Link
 from firma_net.network.matrix import LatencyMatrix
-from firma_net.network.settings import MatrixSettings, NetworkSettings, NodeLink, PairSettings, draw
+from firma_net.network.settings import NetworkSettings, draw
 from firma_net.network.stream import Stream
 from firma_net.network.tcp import Window
-from firma_net.settings import SERVER, nearest
+from firma_net.settings import SERVER, mistake_from
 from firma_net.streams import stream
 
 PATH_KEYS = ("latency", "jitter", "loss")
@@ -94,7 +94,8 @@ def time_transfers(
     try:
         settings = NetworkSettings.model_validate(network)
     except ValidationError as error:
-        raise InputError("\n".join(map(_complaint, error.errors()))) from None
+        mistakes = [mistake_from(each, section=("network",)) for each in error.errors()]
+        raise SettingsError("the network section", mistakes) from None
     for name in (*settings.nodes, *(name for pair in settings.links for name in pair.between)):
         _node(name, "network")
     checked = [_transfer(transfer, f"transfers[{index}]") for index, transfer in enumerate(transfers)]
@@ -113,15 +114,6 @@ def time_transfers(
         clock.call_later(start, partial(begin, index))
     clock.run()
     return seconds
-
-
-def _complaint(error: Mapping[str, Any]) -> str:
-    where, problem = error["loc"], error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
-        inner: Any = {"links": PairSettings, "latency_matrix": MatrixSettings}.get(where[0], NodeLink)
-        keys = (inner if len(where) > 1 else NetworkSettings).model_fields
-        problem = f"unknown key; {nearest(where[-1], keys)}"
-    return f"{'.'.join(map(str, ('network', *where)))}: {problem}"
 
 
 def _node(node: object, where: str) -> int:

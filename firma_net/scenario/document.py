@@ -8,9 +8,8 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, KeyPath, Mistake
 
-KeyPath = tuple[str, ...]  # list positions and node numbers are text here too
 MAX_VALUES = 200_000  # with aliases written out
 MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
@@ -20,7 +19,7 @@ _TAG = "tag:yaml.org,2002:"
 class Document:
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    repeated: list[tuple[KeyPath, int, int]] = field(default_factory=list)  # a key, and its two lines
+    repeated: list[Mistake] = field(default_factory=list)  # the keys that a mapping gives twice
 
 
 def parse(text: str, where: str) -> Document:
@@ -44,6 +43,14 @@ def parse(text: str, where: str) -> Document:
     except (YAMLError, ValueError, KeyError) as error:
         raise InputError(f"{where} cannot be read: {error}") from None
     return document
+
+
+def parse_value(text: str, where: str) -> Any:
+    """Reads a value from the command line as YAML, and refuses repeated keys."""
+    document = parse(text, where)
+    if document.repeated:
+        raise InputError(f"{where}: '{document.repeated[0].path[-1]}' is given twice")
+    return document.data
 
 
 def _check_size(node: Node, sizes: dict[int, int], depth: int) -> int:
@@ -88,7 +95,11 @@ class _Reader:
             if key.tag == _TAG + "merge":
                 merged += value.value if isinstance(value, SequenceNode) else [value]
             elif key.value in entries:
-                self.document.repeated.append(((*path, key.value), lines[key.value], line))
+                repeated = (*path, key.value)
+                text = f"{'.'.join(repeated)} is given twice, here and on line {lines[key.value]}"
+                self.document.repeated.append(
+                    Mistake(path=repeated, kind="repeated_key", line=line, text=text)
+                )
             else:
                 entries[key.value], lines[key.value] = value, line
                 self.document.lines.setdefault((*path, key.value), line)

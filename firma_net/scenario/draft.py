@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,28 +12,16 @@ from pydantic_core import ErrorDetails
 
 from firma_net.data.load import client_names
 from firma_net.data.settings import DataSettings
-from firma_net.errors import InputError
+from firma_net.errors import InputError, KeyPath, Mistake, SettingsError
 from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.scenario.document import Document, KeyPath, parse
+from firma_net.scenario.document import Document, parse
 from firma_net.scenario.model import DEFAULT_CLIENTS, Clients, Scenario
 from firma_net.scenario.overrides import assign
-from firma_net.settings import SERVER
+from firma_net.settings import SERVER, key_path, mistake_from
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Mapping[str, Any] | Iterable[tuple[str, Any]]
 MAX_FILE_BYTES = 2_000_000
-MAX_PROBLEMS_SHOWN = 40
-_PLAINER = {
-    "missing": "is missing",
-    "tuple_type": "expected a list, with `- ` before each entry",
-    "dict_type": "expected a mapping",
-    "int_parsing": "expected a whole number",
-    "int_from_float": "expected a whole number",
-    "int_type": "expected a whole number",
-    "float_parsing": "expected a number, with a point before any decimals",
-}
-_BRIEF = reprlib.Repr()
-_BRIEF.maxlevel, _BRIEF.maxstring = 2, 60
 
 
 @dataclass(frozen=True)
@@ -76,71 +63,67 @@ class Draft:
         return replace(self, data=data, origins=origins)
 
     def check(self) -> Scenario:
+        """Validates the draft. Raises a SettingsError that holds all its mistakes."""
         # An empty section is one with its defaults. Keys that start with x- only hold YAML anchors.
         data = {
-            k: v for k, v in self.data.items() if not str(k).startswith("x-") and not _is_empty_section(k, v)
+            key: value
+            for key, value in self.data.items()
+            if not str(key).startswith("x-") and not _is_empty_section(key, value)
         }
         context: dict[str, Any] = {"folder": self.path.parent if self.path else Path()}
-        problems = [
-            (again, f"line {again}: {'.'.join(path)} is given twice, here and on line {first}")
-            for path, first, again in self.document.repeated
-        ]
-        problems += self._settle_nodes(data, context)
+        mistakes = _resolve_nodes(data, context)
         try:
             scenario = Scenario.model_validate(data, context=context)
         except ValidationError as error:
-            problems += map(self._describe, error.errors())
-        if problems:
-            raise InputError(self._report(problems))
+            mistakes += [mistake_from(_with_key_hint(each), show_value=True) for each in error.errors()]
+        self.report(mistakes, subject=str(self.path or "the scenario"))
         return scenario
 
-    def _settle_nodes(self, data: dict[str, Any], context: dict[str, Any]) -> list[tuple[int, str]]:
-        """Put the nodes' names into `context`. What keeps them from being known is reported later."""
-        problems = []
-        with contextlib.suppress(ValidationError):
-            data["data"] = DataSettings.model_validate(data.get("data", {}), context=context)
-            try:
-                sites = client_names(data["data"])
-            except InputError as error:
-                return [self._problem(("data",), f"data: {error}")]
-            count = TypeAdapter(Clients).validate_python(
-                data.setdefault("clients", len(sites or ()) or DEFAULT_CLIENTS)
-            )
-            if sites and count != len(sites):
-                text = (
-                    f"clients = {count}: the data have {len(sites)} clients of their own; leave this key out"
-                )
-                problems.append(self._problem(("clients",), text))
-            context["nodes"] = dict.fromkeys([*(sites or map(str, range(count))), SERVER])
-        return problems
+    def report(self, mistakes: Iterable[Mistake], subject: str) -> None:
+        """Raises a SettingsError with `mistakes` and any repeated keys, by line, unless there are none."""
+        located = [*self.document.repeated, *map(self._locate, mistakes)]
+        if located:
+            raise SettingsError(subject, sorted(located, key=lambda mistake: mistake.line))
 
-    def _describe(self, problem: ErrorDetails) -> tuple[int, str]:
-        # Pydantic's path also names the branches that it tried, in brackets.
-        path = tuple(str(part) for part in problem["loc"] if "[" not in str(part))
-        text = _PLAINER.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
-        text = text.replace("Input should be", "must be", 1)
-        if problem["type"] == "extra_forbidden" and path[0] != "protocols" and (home := _home_of(path)):
-            text = f"unknown key here; it belongs {home}"
-        value = problem["input"]
-        shown = _BRIEF.repr(value).strip("'") if isinstance(value, str) else _BRIEF.repr(value)
-        silent = problem["type"] == "missing" or value is None or "[key]" in problem["loc"]
-        return self._problem(path, f"{'.'.join(path)}{'' if silent else ' = ' + shown}: {text}")
+    def _locate(self, mistake: Mistake) -> Mistake:
+        """Adds the override that gave the wrong value, or else the line of the nearest enclosing key."""
+        path, lines = mistake.path, self.document.lines
+        for overridden, origin in self.origins.items():
+            within_override = path[: len(overridden)] == overridden
+            created_by_override = overridden[: len(path)] == path and path not in lines
+            if within_override or created_by_override:
+                return replace(mistake, origin=origin)
+        while path and path not in lines:
+            path = path[:-1]
+        return replace(mistake, line=lines[path]) if path else mistake
 
-    def _problem(self, path: KeyPath, text: str) -> tuple[int, str]:
-        """A mistake with its line, or else with the override that brought it in."""
-        lines = self.document.lines
-        for place, origin in self.origins.items():
-            if path[: len(place)] == place or (place[: len(path)] == path and path not in lines):
-                return 0, f"{origin} {text}"
-        line = next((lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in lines), 0)
-        return line, f"line {line}: {text}" if line else text
 
-    def _report(self, problems: list[tuple[int, str]]) -> str:
-        texts = list(dict.fromkeys(text for _, text in sorted(problems, key=lambda problem: problem[0])))
-        heading = f"{self.path or 'the scenario'} has {len(texts)} mistake{'s' * (len(texts) > 1)}:"
-        if len(texts) > MAX_PROBLEMS_SHOWN:
-            texts[MAX_PROBLEMS_SHOWN:] = [f"and {len(texts) - MAX_PROBLEMS_SHOWN} more"]
-        return "\n  ".join([heading, *texts])
+def _resolve_nodes(data: dict[str, Any], context: dict[str, Any]) -> list[Mistake]:
+    """Puts the nodes' names into `context`, and the validated `data` section and `clients` into `data`.
+
+    If either key is invalid the names stay unknown, and validating the scenario reports why.
+    """
+    with contextlib.suppress(ValidationError):
+        data["data"] = DataSettings.model_validate(data.get("data", {}), context=context)
+        try:
+            sites = client_names(data["data"])
+        except InputError as error:
+            return [Mistake(path=("data",), text=f"data: {error}")]
+        data.setdefault("clients", len(sites) if sites else DEFAULT_CLIENTS)
+        count = TypeAdapter(Clients).validate_python(data["clients"])
+        context["nodes"] = dict.fromkeys([*(sites or map(str, range(count))), SERVER])
+        if sites and count != len(sites):
+            text = f"clients = {count}: the data have {len(sites)} clients of their own; leave this key out"
+            return [Mistake(path=("clients",), text=text)]
+    return []
+
+
+def _with_key_hint(error: ErrorDetails) -> ErrorDetails:
+    """If an unknown key is valid elsewhere in a scenario, the message says where."""
+    path = key_path(error)
+    if error["type"] == "extra_forbidden" and path[0] != "protocols" and (section := _home_of(path)):
+        return {**error, "msg": f"unknown key here; it belongs {section}"}
+    return error
 
 
 def _home_of(path: KeyPath) -> str | None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from firma_net.errors import InputError
-from firma_net.scenario.document import KeyPath, parse
+from firma_net.errors import InputError, KeyPath
+from firma_net.scenario.document import parse_value
 from firma_net.scenario.model import Scenario
 from firma_net.settings import nearest
 
@@ -18,10 +18,7 @@ def read_assignment(assignment: str, flag: str = "--set") -> tuple[str, Any]:
     key, _, value = assignment.partition("=")
     if not (key.strip() and value.strip()):
         raise InputError(f"{flag} {assignment}: expected KEY=VALUE, such as network.loss=1%")
-    document = parse(value, f"{flag} {key}")
-    if document.repeated:
-        raise InputError(f"{flag} {key}: '{document.repeated[0][0][-1]}' is given twice")
-    return key.strip(), document.data
+    return key.strip(), parse_value(value, f"{flag} {key}")
 
 
 def assign(data: Mapping[str, Any], key: str, value: Any) -> tuple[dict[str, Any], list[KeyPath]]:

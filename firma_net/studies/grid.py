@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, Mistake, SettingsError
 from firma_net.learning.settings import name_of
-from firma_net.scenario.draft import MAX_PROBLEMS_SHOWN, Draft, Overrides
+from firma_net.scenario.draft import Draft, Overrides
 from firma_net.scenario.model import Scenario, SweepSettings
 from firma_net.scenario.overrides import assign
 from firma_net.studies.ranges import MAX_POINTS, read_values
 
 MAX_RUNS = 200_000
-_ORIGINS = ("--vary", "sweep.vary")
+_VARY_FLAG, _VARY_KEY = "--vary", "sweep.vary"
 Varied = dict[str, Any]
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
         section = section.changed({"sweep.seeds": seeds}, "--seeds")
     settings = section.check().sweep or SweepSettings()
     flags = list(vary.items() if isinstance(vary, Mapping) else vary)
-    origin = _ORIGINS[not flags]
+    origin = _VARY_FLAG if flags else _VARY_KEY
     if not flags and not settings.vary and settings.seeds == 1 and seeds is None:
         raise InputError("nothing is varied; give --vary KEY=V1,V2 or --seeds N, or a `sweep` section")
     draft = replace(draft, data={key: value for key, value in draft.data.items() if key != "sweep"})
@@ -92,25 +92,28 @@ def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
 
 
 def check_each(cases: Iterable[tuple[Varied, T]], check: Callable[[Varied, T], None]) -> None:
-    """Raises one InputError with each distinct mistake, and the first point that has it unless all do."""
-    mistakes: dict[str, list[Varied]] = {}
+    """Checks every point, and raises one SettingsError that holds each distinct mistake.
+
+    A mistake names the first point that has it, unless all points do or it names the varied value itself.
+    """
+    points_with: dict[Mistake, list[Varied]] = {}
     total = 0
     for varied, case in cases:
         total += 1
         try:
             check(varied, case)
         except InputError as error:
-            heading, *listed = str(error).split("\n  ")
-            for text in listed if heading.endswith(("mistake:", "mistakes:")) else [str(error)]:
-                mistakes.setdefault(text, []).append(varied)
-    lines = [
-        text if len(at) == total or text.startswith(_ORIGINS) else f"with {describe(at[0])}: {text}"
-        for text, at in mistakes.items()
-    ]
-    if count := len(lines):
-        if count > MAX_PROBLEMS_SHOWN:
-            lines[MAX_PROBLEMS_SHOWN:] = [f"and {count - MAX_PROBLEMS_SHOWN} more"]
-        raise InputError("\n  ".join([f"the sweep has {count} mistake{'s' * (count > 1)}:", *lines]))
+            found = error.mistakes if isinstance(error, SettingsError) else [Mistake(text=str(error))]
+            for mistake in found:
+                points_with.setdefault(mistake, []).append(varied)
+    mistakes = []
+    for mistake, points in points_with.items():
+        if len(points) == total or mistake.origin in (_VARY_FLAG, _VARY_KEY):
+            mistakes.append(mistake)
+        else:
+            mistakes.append(replace(mistake, condition=describe(points[0])))
+    if mistakes:
+        raise SettingsError("the sweep", mistakes)
 
 
 def _check_points(
@@ -129,7 +132,8 @@ def _check_points(
             if not (keys := [key for key in varied if varied[key] != twin[key]]):
                 keys = [key for key, listed in values.items() if listed.count(varied[key]) > 1]
             first, second = (describe({key: point[key] for key in keys}) for point in (twin, varied))
-            raise InputError(f"{origin} {second} gives the same scenario as {first}; leave one out")
+            text = f"{second} gives the same scenario as {first}; leave one out"
+            raise SettingsError("the sweep", [Mistake(origin=origin, text=text)])
 
     combinations = itertools.product(*values.values())
     check_each(((dict(zip(values, each, strict=True)), None) for each in combinations), check)
@@ -149,10 +153,11 @@ def _lasting_labels(draft: Draft, keys: Iterable[str]) -> dict[str, str]:
 
 
 def _is_count(draft: Draft, key: str, number: int) -> bool:
+    """Whether `key` takes only whole numbers. This is found by validating a fraction near `number`."""
     try:
         draft.changed({key: number + 0.5}).check()
-    except InputError as error:
-        return "whole number" in str(error)
+    except SettingsError as error:
+        return any(mistake.kind == "int_from_float" for mistake in error.mistakes)
     return False
 
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from firma_net.errors import InputError
-from firma_net.scenario.document import parse
+from firma_net.scenario.document import parse_value
 from firma_net.units import read_numbers
 
 MAX_POINTS = 10_000
@@ -26,10 +26,7 @@ IsCount = Callable[[int], bool]  # whether the key takes this number, but no fra
 def read_values(given: object, where: str, is_count: IsCount = lambda number: False) -> list[Any]:
     """`given` is a list, or text with commas. Each entry is a value or a range."""
     if isinstance(given, str):
-        document = parse(f"[{given}\n]", where)
-        if document.repeated:
-            raise InputError(f"{where}: '{document.repeated[0][0][-1]}' is given twice")
-        given = document.data
+        given = parse_value(f"[{given}\n]", where)
     try:
         if isinstance(given, Mapping):
             raise ValueError("expected a list or a range; write a key in full, such as network.loss")

@@ -1,10 +1,11 @@
+import pickle
 import textwrap
 from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, SettingsError
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.scenario.draft import load_scenario
 from firma_net.scenario.overrides import read_assignment
@@ -54,6 +55,18 @@ def test_all_mistakes_are_reported_together_with_line_key_value_and_remedy(load)
         "  line 12: dropouts.0.at: is missing",
     ]
     assert "\n  --set compute.speed = fast: " in refusal(load, "", "compute.speed=fast")
+
+
+def test_the_error_carries_its_mistakes_also_through_pickle(load):
+    with pytest.raises(SettingsError) as caught:
+        load("rounds: 2.5\nseed: 1\nseed: 2", "clients=0")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert str(error) == str(caught.value)
+    assert [(mistake.path, mistake.kind, mistake.line, mistake.origin) for mistake in error.mistakes] == [
+        (("clients",), "greater_than_equal", 0, "--set"),
+        (("rounds",), "int_from_float", 1, ""),
+        (("seed",), "repeated_key", 3, ""),
+    ]
 
 
 def test_a_file_as_people_save_it_is_the_same_scenario(load):

@@ -3,9 +3,9 @@ import pytest
 from ruamel.yaml import YAML
 
 import firma_net
-from firma_net.errors import InputError
+from firma_net.errors import InputError, SettingsError
 from firma_net.scenario.draft import Draft
-from firma_net.studies.grid import plan
+from firma_net.studies.grid import check_each, plan
 from firma_net.studies.ranges import read_values
 
 
@@ -70,6 +70,16 @@ def test_each_mistake_is_reported_once():
         plan(Draft({"rouds": 3}), {"clients": "0,2,3", "network.loss": "1%,2%,3 parsecs"})
     heading, *mistakes = str(caught.value).splitlines()
     assert (heading, len(mistakes)) == ("the sweep has 3 mistakes:", 3)
+
+
+def test_a_mistake_of_several_lines_stays_whole():
+    def check(varied, _):
+        if varied["clients"] > 2:
+            raise InputError("your file has 1 mistake:\n  here")
+
+    with pytest.raises(SettingsError) as caught:
+        check_each([({"clients": clients}, None) for clients in (2, 3, 4)], check)
+    assert list(map(str, caught.value.mistakes)) == ["with clients=3: your file has 1 mistake:\n  here"]
 
 
 def test_a_mistake_that_only_the_data_show_comes_before_any_run(tmp_path):

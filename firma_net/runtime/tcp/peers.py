@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from firma_net.errors import InputError
 from firma_net.scenario.draft import Draft
-from firma_net.settings import NodeName, Settings, Text, UserPath, nearest
+from firma_net.settings import NodeName, Settings, Text, UserPath, mistake_from, nearest
 from firma_net.units import Seconds
 
 LOOPBACK = "127.0.0.1"
@@ -84,17 +84,12 @@ class Peers(Settings):
     @classmethod
     def read(cls, path: Path) -> Self:
         draft = Draft.read(path)
-        problems = [(line, f"{'.'.join(key)} is given twice") for key, _, line in draft.document.repeated]
+        mistakes = []
         try:
             peers = cls.model_validate(draft.data, context={"folder": path.parent})
         except ValidationError as error:
-            for problem in error.errors():
-                key, text = tuple(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-                line = draft.document.lines.get(key) or draft.document.lines.get(key[:-1], 1)
-                problems.append((line, f"{'.'.join(key)}: {text}" if key else text))
-        if problems:
-            lines = (f"line {line}: {text}" for line, text in sorted(problems))
-            raise InputError("\n  ".join([f"{path} is no valid peers file:", *lines]))
+            mistakes = [mistake_from(each) for each in error.errors()]
+        draft.report(mistakes, subject=f"the peers file {path}")
         return peers
 
     def places(self, names: Sequence[str], needed: Sequence[str]) -> dict[int, Place]:
