@@ -33,7 +33,7 @@ class Workers:
     def __init__(self, count: int | None = None, device: str = "cpu") -> None:
         device = _checked(device)
         if count is None:
-            from loky import cpu_count  # it minds affinity and containers' quotas
+            from joblib import cpu_count  # unlike os.cpu_count, it respects affinity and CPU quotas
 
             count = min(cpu_count(), MOST_BY_DEFAULT)
         if not 0 <= count <= MOST_WORKERS:
