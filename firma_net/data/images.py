@@ -123,10 +123,9 @@ def _find(images: ImageSet, folder: Path) -> tuple[Path, ...]:
     for place in places:
         found = []
         for file in images.files:
-            dotted = file.replace(
-                "-idx", ".idx"
-            )  # the name inside the original .gz, which some tools restore
-            spellings = (place / spelling for spelling in (file, f"{file}.gz", dotted, f"{file}/{dotted}"))
+            # Some tools unpack a file under the name that is stored in the .gz, which has a dot.
+            dotted = file.replace("-idx", ".idx")
+            spellings = (place / spelling for spelling in (file, f"{file}.gz", dotted))
             found += [path for path in spellings if path.is_file()][:1]
         if len(found) == len(images.files):
             return tuple(found)

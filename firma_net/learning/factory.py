@@ -3,7 +3,6 @@
 import inspect
 import math
 import random
-import re
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -24,11 +23,12 @@ from firma_net.user_code import load_function
 _GLOBAL_GENERATORS = threading.RLock()
 _CLAIMED = WeakTensorKeyDictionary()
 _NOT_THE_USERS = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
+# The values that a factory can be given, each with the argument names that ask for it.
 _ARGUMENTS = {
-    "shape": r"(\w+_)?shape",
-    "channels": r"in(put)?_(channels|chans)",
-    "features": r"((n|num|in|input)_)?features|((n|num)_)?inputs|in(put)?_(dim|size)|[dn]_in",
-    "classes": r"((n|num)_)?(classes|labels|outputs)|out(put)?_(features|dim|size)|[dn]_out",
+    "features": ("features", "in_features", "num_features", "input_dim", "input_size"),
+    "shape": ("input_shape", "shape", "sample_shape"),
+    "channels": ("in_channels", "input_channels"),
+    "classes": ("classes", "num_classes", "n_classes", "out_features", "output_dim"),
 }
 
 
@@ -110,11 +110,15 @@ def _meanings(factory: Callable[..., Any]) -> dict[str, str]:
     meanings = {
         name: meaning
         for name in signature.parameters
-        for meaning, pattern in _ARGUMENTS.items()
-        if re.fullmatch(pattern, name.lower())
+        for meaning, spellings in _ARGUMENTS.items()
+        if name in spellings
     }
     known = set(meanings.values())
-    spare = ["features"] * (known <= {"classes"}) + ["classes"] * ("classes" not in known)
+    spare = []
+    if known <= {"classes"}:  # no argument describes the input
+        spare.append("features")
+    if "classes" not in known:
+        spare.append("classes")
     required = [
         name
         for name, parameter in signature.parameters.items()

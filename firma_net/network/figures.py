@@ -79,7 +79,6 @@ Figure = float | str | Distribution | Traces
 
 def preset_name(value: object, presets: Presets) -> str:
     name = str(value).strip().lower()
-    name = {"fiber": "fibre", "4g": "lte"}.get(name, name)
     if name not in presets:
         raise ValueError(f"there is no preset '{value}'; {nearest(name, presets)}")
     return name
@@ -107,7 +106,7 @@ class Reader:
         if len(value) != 1:
             raise ValueError(f"expected a mapping with one key, of: {', '.join(self.kinds)}")
         [(key, given)] = value.items()
-        kind = re.sub(r"^log[-_ ]?", "log_", str(key).lower())
+        kind = str(key).lower()
         if kind not in self.kinds:
             raise ValueError(f"unknown key '{key}'; {nearest(kind, self.kinds)}")
         return self._traces(given, info) if kind == "trace" else self._distribution(kind, given)

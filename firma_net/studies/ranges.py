@@ -101,7 +101,7 @@ def _spread(low: float, high: float, count: int, scale: str, digits: int | None 
     """The ends as they are, and between them round numbers, each within 2% of a step of its place."""
     if not 2 <= count <= MAX_POINTS:
         raise ValueError(f"a range has from 2 to {MAX_POINTS:,} values, not {count:,}")
-    if scale not in ("log", "lin", "linear"):
+    if scale not in ("linear", "log"):
         raise ValueError(f"there is no scale '{scale}'; valid: linear, log")
     if scale == "log" and min(low, high) <= 0:
         raise ValueError("a log range cannot reach zero; list 0 on its own, as in 0,0.1%..10%:5:log")

@@ -48,8 +48,8 @@ def test_the_nearest_setting_wins(section, key, expected):
     ("distribution", "middle"),
     [
         ({"uniform": ["1 Mbit/s", "99 Mbit/s"]}, 50e6),
-        ({"log-uniform": ["1 Mbit/s", "100 Mbit/s"]}, 10e6),
-        ({"lognormal": ["8 Mbit/s", 0.5]}, 8e6),
+        ({"log_uniform": ["1 Mbit/s", "100 Mbit/s"]}, 10e6),
+        ({"log_normal": ["8 Mbit/s", 0.5]}, 8e6),
         ({"choice": ["1 Mbit/s", "2 Mbit/s", "9 Mbit/s"]}, 2e6),
     ],
 )
@@ -107,6 +107,8 @@ def test_speeds(section, expected):
         ({"uplink": "0 Mbit/s"}, "at least 1 bit/s"),
         ({"uplink": "20"}, "unit is missing"),
         ({"uplink": "satelite"}, "did you mean 'satellite'"),
+        ({"uplink": "fiber"}, "did you mean 'fibre'"),
+        ({"uplink": {"lognormal": [1, 2]}}, "did you mean 'log_normal'"),
         ({"uplink": {"unifrom": [1, 2]}}, "did you mean 'uniform'"),
         ({"uplink": {"trace": "nowhere"}}, "no uplink trace at"),
         ({"latency": {"trace": __file__}}, "unknown key 'trace'"),
