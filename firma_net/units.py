@@ -6,7 +6,7 @@ What could mean two things is refused by name: a bare number, `mb/s`, a comma.
 import contextlib
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -111,8 +111,8 @@ DIMENSIONS = (TIME, RATE, SPEED, FRACTION)
 
 
 def _quantity(dimension: Dimension) -> tuple[object, ...]:
-    schema: Mapping[str, object] = {"type": ["string", "number"], "title": dimension.name}
-    return BeforeValidator(dimension.parse), PlainSerializer(dimension.write), WithJsonSchema(dict(schema))
+    schema = {"type": ["string", "number"], "title": dimension.name}
+    return BeforeValidator(dimension.parse), PlainSerializer(dimension.write), WithJsonSchema(schema)
 
 
 Seconds = Annotated[float, *_quantity(TIME)]
@@ -147,4 +147,6 @@ def format_bytes(count: float) -> str:
 
 
 def _three_digits(number: float) -> str:
-    return f"{number:.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"
+    if number < 9.995:
+        return f"{number:.2f}"
+    return f"{number:.1f}" if number < 99.95 else f"{number:.0f}"

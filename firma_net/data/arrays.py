@@ -32,9 +32,8 @@ def standard_keys(names: Collection[str], where: str) -> dict[str, str]:
             raise InputError(f"{where} holds '{name.removesuffix('.npy')}'; did you mean '{close[0]}'?")
     parts = {"train"} | {key.partition("_")[2] for key in found}
     kinds = {"x", "y"} | {key.partition("_")[0] for key in found}
-    if lacking := [
-        key for key in absent if key.partition("_")[0] in kinds and key.partition("_")[2] in parts
-    ]:
+    expected = {f"{kind}_{part}" for kind in kinds for part in parts}
+    if lacking := [key for key in absent if key in expected]:
         held = ", ".join(name.removesuffix(".npy") for name in list(names)[:10]) or "nothing"
         raise InputError(f"{where} lacks {', '.join(lacking)}; it holds {held}")
     return found
@@ -77,11 +76,22 @@ class Arrays:
         classes, y = number_classes(self._joined("y"), self.where)
         names, owners = self.owners() if "client_train" in self.shapes else (None, [None, None])
         xs = self._features() if features else [None, None]
-        train, *test = (Samples(*part) for part in zip(xs, self._split(y), owners, strict=False))
+        ys = self._split(y)
+        train, *test = (
+            Samples(x=xs[part], y=ys[part], owner=owners[part]) for part in range(len(self.parts))
+        )
         # Bytes stay bytes in memory; a scale of 1 has the model see them as floats of the same value.
         as_bytes = train.x is not None and train.x.dtype == np.uint8
         scale, shift = (np.ones(1, np.float32), np.zeros(1, np.float32)) if as_bytes else (None, None)
-        return Pool(classes, self.sample_shape, train, test[0] if test else None, names, scale, shift)
+        return Pool(
+            classes=classes,
+            sample_shape=self.sample_shape,
+            train=train,
+            test=test[0] if test else None,
+            names=names,
+            scale=scale,
+            shift=shift,
+        )
 
     def _split(self, joined: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         return np.split(joined, [self.shapes["x_train"][0]])[: len(self.parts)]
@@ -148,10 +158,10 @@ class NpzFile(Arrays):
             self._members = standard_keys(archive.namelist(), str(path))
             for key, name in self._members.items():
                 with archive.open(name) as member:
-                    old = npy.read_magic(member) == (1, 0)
-                    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-                        member
-                    )
+                    if npy.read_magic(member) == (1, 0):
+                        shape, _, dtype = npy.read_array_header_1_0(member)
+                    else:
+                        shape, _, dtype = npy.read_array_header_2_0(member)
                 if dtype.hasobject:
                     raise InputError(
                         f"{path}: {key} holds Python objects, which only pickle could read; "

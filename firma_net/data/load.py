@@ -130,13 +130,13 @@ def _share_out(pool: Pool, settings: DataSettings, clients: int, seed: int) -> S
         _check_enough(settings, clients, len(train.y), len(test.y))
         owners = assign_owners(settings.partition, train.y, test.y, len(pool.classes), clients, seed)
     return Shards(
-        pool.names or _numbered(clients),
-        pool.classes,
-        pool.sample_shape,
-        Split(train.x, train.y, group_rows(owners[0], clients)),
-        Split(test.x, test.y, group_rows(owners[1], clients)),
-        pool.scale,
-        pool.shift,
+        names=pool.names or _numbered(clients),
+        classes=pool.classes,
+        sample_shape=pool.sample_shape,
+        train=Split(train.x, train.y, group_rows(owners[0], clients)),
+        test=Split(test.x, test.y, group_rows(owners[1], clients)),
+        scale=pool.scale,
+        shift=pool.shift,
         numbered=settings.source in images.IMAGE_SETS,
     )
 

@@ -32,9 +32,9 @@ def assign_owners(
         stream(seed, "partition", partition.kind, part) for part in ("train", "test")
     )
     if partition.kind == "iid":
-        return train_random.permutation(len(train_y)) % clients, test_random.permutation(
-            len(test_y)
-        ) % clients
+        train = train_random.permutation(len(train_y)) % clients
+        test = test_random.permutation(len(test_y)) % clients
+        return train, test
     train, test = np.empty_like(train_y), np.empty_like(test_y)
     favourite, largest = np.arange(clients) % classes, np.zeros(clients)
     by_class = group_rows(train_y, classes), group_rows(test_y, classes)

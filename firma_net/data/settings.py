@@ -96,7 +96,9 @@ def _read_source(value: object, info: ValidationInfo) -> str | Path | ArraysInMe
 
 
 def _write_source(source: object) -> str | None:
-    return None if source is None else SAVED_ARRAYS if isinstance(source, ArraysInMemory) else str(source)
+    if isinstance(source, ArraysInMemory):
+        return SAVED_ARRAYS
+    return None if source is None else str(source)
 
 
 def _is_table(source: object) -> bool:

@@ -49,7 +49,8 @@ class Table:
         if not (columns := [column for column in columns if len(column.values)]):
             raise InputError("it has no column to learn from")
         shown = {min(column.marks) for column in columns if len(column.marks) == 1}
-        shown |= {"."} if point_format else set()
+        if point_format:
+            shown.add(".")
         self._usual_mark = min(shown) if len(shown) == 1 else None
 
         classes, y = number_classes(self._labels(label), f"column '{label}'")

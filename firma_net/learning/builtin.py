@@ -26,7 +26,7 @@ def layers(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) ->
     for depth, outputs in enumerate(model.hidden):
         stack.append(_linear(width, outputs))
         if model.layer_norm and depth < max(len(model.hidden) - 1, 1):
-            stack.append(Layer("LayerNorm", (outputs,), 2 * outputs))
+            stack.append(Layer("LayerNorm", (outputs,), parameters=2 * outputs))
         stack.append(Layer("ReLU"))
         width = outputs
     stack.append(_linear(width, classes))
@@ -39,7 +39,9 @@ def layers(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) ->
 
 
 def _linear(inputs: int, outputs: int) -> Layer:
-    return Layer("Linear", (inputs, outputs), (inputs + 1) * outputs, 2 * inputs * outputs)
+    return Layer(
+        "Linear", (inputs, outputs), parameters=(inputs + 1) * outputs, operations=2 * inputs * outputs
+    )
 
 
 def channels_last_advice(sample_shape: tuple[int, ...]) -> str | None:
@@ -69,7 +71,10 @@ def _convolutions(sample_shape: tuple[int, ...]) -> tuple[list[Layer], int]:
     for outputs in CHANNELS:
         weights = 9 * inputs * outputs
         convolution = Layer(
-            "Conv2d", (inputs, outputs, 3, 1, 1), weights + outputs, 2 * weights * height * width
+            "Conv2d",
+            (inputs, outputs, 3, 1, 1),
+            parameters=weights + outputs,
+            operations=2 * weights * height * width,
         )
         stack += [convolution, Layer("MaxPool2d", (2,)), Layer("ReLU")]
         inputs, height, width = outputs, height // 2, width // 2

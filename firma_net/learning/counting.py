@@ -48,7 +48,12 @@ def count(settings: ModelSettings, shards: Shards) -> ModelProfile:
         forward = operations(lambda: model.module(x))
     layout = model.layout
     return ModelProfile(
-        layout.extractor_size, layout.head_size, forward, steps, model.head_names, model.buffers
+        extractor_size=layout.extractor_size,
+        head_size=layout.head_size,
+        forward_operations=forward,
+        step_operations=steps,
+        head_layers=model.head_names,
+        buffers=model.buffers,
     )
 
 

@@ -57,7 +57,12 @@ def adam_(
     beta: float,
 ) -> None:
     torch._fused_adam_(
-        *(weights, gradients, means, squares, [], [step] * len(weights)),
+        weights,
+        gradients,
+        means,
+        squares,
+        [],  # AMSGrad's maxima
+        [step] * len(weights),
         lr=rate,
         beta1=beta,
         beta2=0.999,
@@ -72,7 +77,9 @@ def sgd_(
     weights: list[Tensor], gradients: list[Tensor], velocities: list[Tensor], rate: float, momentum: float
 ) -> None:
     torch._fused_sgd_(
-        *(weights, gradients, velocities if momentum else []),
+        weights,
+        gradients,
+        velocities if momentum else [],
         lr=rate,
         momentum=momentum,
         weight_decay=0.0,

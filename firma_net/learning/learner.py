@@ -116,12 +116,8 @@ class Learner:
                 with self._running("scoring", client):
                     if tuning:
                         model.load(weights, model.layout.counters)
-                        self._fit(
-                            client,
-                            tuning,
-                            self._fresh(tuning.part),
-                            stream(self._recipe.seed, "tuning", client),
-                        )
+                        shuffles = stream(self._recipe.seed, "tuning", client)
+                        self._fit(client, tuning, self._fresh(tuning.part), shuffles)
                         if not np.isfinite(model.weights()).all():
                             model.load(weights, model.layout.counters)
                     rows = np.arange(len(self._test)) if pooled else self._test.rows[client]
@@ -162,9 +158,11 @@ class Learner:
         if part != "head" or not self._features:
             return rows, self._train.x
         features = self._scores(self._features, self._train, rows).contiguous()
-        return np.arange(len(rows)), lambda keys: features.index_select(
-            0, torch.as_tensor(keys, device=features.device)
-        )
+
+        def cached_features(keys: Rows) -> Tensor:
+            return features.index_select(0, torch.as_tensor(keys, device=features.device))
+
+        return np.arange(len(rows)), cached_features
 
     def _accuracy(self, samples: Samples, rows: Rows) -> float:
         if self._calls_module:

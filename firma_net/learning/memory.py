@@ -1,5 +1,6 @@
 """Memory that the main process and its workers share: files with no name, so none can be left behind."""
 
+import math
 import mmap
 import os
 import tempfile
@@ -31,7 +32,9 @@ class Layout:
     counters: dict[str, NDArray[Any]]  # the integer buffers that training changes, with their first values
 
     def size(self, part: Part) -> int:
-        return self.extractor_size * (part != "head") + self.head_size * (part != "extractor")
+        if part == "whole":
+            return self.extractor_size + self.head_size
+        return self.head_size if part == "head" else self.extractor_size
 
 
 class Moments:
@@ -109,4 +112,4 @@ class RunMemory:
 
 
 def _whole_pages(size: int) -> int:
-    return -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    return math.ceil(size / mmap.PAGESIZE) * mmap.PAGESIZE

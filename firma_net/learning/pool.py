@@ -61,18 +61,10 @@ class _Worker:
             self.thread = threading.Thread(target=worker.work, args=arguments, name="training", daemon=True)
             self.thread.start()
             return
+        command = [sys.executable, "-u", "-P", "-m", worker.__name__]
         with theirs:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-u",
-                    "-P",
-                    "-m",
-                    worker.__name__,
-                    str(os.getpid()),
-                    str(theirs.fileno()),
-                    device,
-                ],
+                [*command, str(os.getpid()), str(theirs.fileno()), device],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a model prints must not land in --json's output
                 pass_fds=[theirs.fileno()],

@@ -11,7 +11,10 @@ def profile_model(model: ModelSettings, shards: Shards | None) -> ModelProfile:
     if model.parameters and model.operations_per_sample:
         once = model.operations_per_sample
         return ModelProfile(
-            model.parameters, 0, once, {"head": once, "extractor": 3 * once, "whole": 3 * once}
+            extractor_size=model.parameters,
+            head_size=0,
+            forward_operations=once,
+            step_operations={"head": once, "extractor": 3 * once, "whole": 3 * once},
         )
     assert shards
     if model.factory:
@@ -24,8 +27,12 @@ def profile_model(model: ModelSettings, shards: Shards | None) -> ModelProfile:
     # Going back, a layer costs as much again for its weights and for its inputs. The first needs only one.
     whole = 3 * forward - products[0]
     return ModelProfile(
-        sum(layer.parameters for layer in extractor),
-        head.parameters,
-        forward,
-        {"head": forward + head.operations, "extractor": whole - head.operations, "whole": whole},
+        extractor_size=sum(layer.parameters for layer in extractor),
+        head_size=head.parameters,
+        forward_operations=forward,
+        step_operations={
+            "head": forward + head.operations,
+            "extractor": whole - head.operations,
+            "whole": whole,
+        },
     )

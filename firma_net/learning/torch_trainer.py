@@ -39,11 +39,19 @@ class TorchTrainer:
         def collect(slot: int, answer: tuple[float, bool]) -> Trained:
             vector = self._memory.slot(slot)
             shared[:] = vector[: len(shared)]
-            return Trained(Weights(shared, vector[len(shared) :].copy()), *answer)
+            accuracy, diverged = answer
+            return Trained(
+                Weights(shared, vector[len(shared) :].copy()), accuracy=accuracy, diverged=diverged
+            )
 
         samples = len(self._shards.train.rows[client]) * sum(phase.epochs for phase in training.phases)
         job = Job(
-            self._run, "train", (client, training, round, repeat), samples, self._filler(weights), collect
+            run=self._run,
+            method="train",
+            arguments=(client, training, round, repeat),
+            samples=samples,
+            fill=self._filler(weights),
+            collect=collect,
         )
         return self._pool.submit(job)
 
@@ -57,11 +65,12 @@ class TorchTrainer:
         train, test, fill, parts = self._shards.train, self._shards.test, self._filler(weights), []
         for start in range(0, len(clients), size):
             some = list(clients[start : start + size])
-            samples = (
-                sum(len(test.y if pooled else test.rows[client]) for client in some) // 3
-            )  # forward only
-            samples += sum(len(train.rows[client]) for client in some) if tuning else 0
-            parts.append(self._pool.submit(Job(self._run, "evaluate", (some, tuning, pooled), samples, fill)))
+            # A forward pass costs a third of a training step.
+            samples = sum(len(test.y if pooled else test.rows[client]) for client in some) // 3
+            if tuning:
+                samples += sum(len(train.rows[client]) for client in some)
+            job = Job(self._run, "evaluate", arguments=(some, tuning, pooled), samples=samples, fill=fill)
+            parts.append(self._pool.submit(job))
         return _joined(parts, copies)
 
     def forget(self, client: int, part: Part) -> None:

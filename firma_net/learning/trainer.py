@@ -63,7 +63,7 @@ class ModelProfile:
     buffers: tuple[range, ...] = ()  # where the vector holds buffers, such as BatchNorm statistics
 
     def operations(self, training: Training, samples: int) -> float:
-        each = training.measure_accuracy * self.forward_operations
+        each = self.forward_operations if training.measure_accuracy else 0.0
         for phase in training.phases:
             each += phase.epochs * self.step_operations[phase.part]
         return samples * each

@@ -76,7 +76,9 @@ class Workers:
         bare = replace(
             shards, train=replace(shards.train, x=train[:0]), test=replace(shards.test, x=test[:0])
         )
-        recipe = Recipe(bare, model, training, seed, self._pool.size * JOBS_AHEAD)
+        recipe = Recipe(
+            shards=bare, model=model, training=training, seed=seed, slots=self._pool.size * JOBS_AHEAD
+        )
         run = next(self._runs)
         with nameless_file(pickled(recipe)) as recipe_file, nameless_file() as memory_file:
             self._pool.open_run(run, [recipe_file, memory_file, self._shared(train), self._shared(test)])

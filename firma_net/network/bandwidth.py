@@ -26,9 +26,8 @@ class Bandwidth:
 
     def bytes_by(self, time: float) -> float:
         loops, rest = divmod(time, self._times[-1])
-        return loops * self._bytes[-1] + _between(
-            self._times, self._bytes, bisect_right(self._times, rest), rest
-        )
+        after = bisect_right(self._times, rest)
+        return loops * self._bytes[-1] + _between(self._times, self._bytes, after, rest)
 
     def time_of(self, offered: float) -> float:
         """The first moment by which so many bytes have been offered."""

@@ -132,11 +132,12 @@ def _partition(cut: Cut, index: Mapping[str, int]) -> Partition:
     groups = cut.groups or [[name] for name in cut.between or ()]
     sides = {index[name]: side for side, group in enumerate(groups) for name in group}
     labels = [", ".join(group) if len(group) <= 4 else f"{len(group)} nodes" for group in groups]
+    start, end = cut.interval
     if cut.between:
-        return Partition(*cut.interval, f"link {' – '.join(labels)}", sides, None)
-    others = [name for name, node in index.items() if node not in sides]
-    rest = ["the rest"] if len(others) > 4 else [", ".join(others)] if others else []
-    return Partition(*cut.interval, f"partition {' | '.join(labels + rest)}", sides, len(groups))
+        return Partition(start, end, description=f"link {' – '.join(labels)}", sides=sides, rest=None)
+    if others := [name for name, node in index.items() if node not in sides]:
+        labels.append(", ".join(others) if len(others) <= 4 else "the rest")
+    return Partition(start, end, description=f"partition {' | '.join(labels)}", sides=sides, rest=len(groups))
 
 
 def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[Interval]]:

@@ -131,13 +131,10 @@ class Reader:
         if not isinstance(given, list | tuple) or not given or (shape != "choice" and len(given) != 2):
             raise ValueError(f"expected {shape}: {SHAPES[shape]}")
         if shape == "log_normal":
-            if (
-                type(given[1]) is bool
-                or not isinstance(given[1], int | float)
-                or not 0 <= given[1] <= MAX_SIGMA
-            ):
+            median, sigma = given
+            if isinstance(sigma, bool) or not isinstance(sigma, int | float) or not 0 <= sigma <= MAX_SIGMA:
                 raise ValueError(f"sigma, the deviation of the logarithm, is a number from 0 to {MAX_SIGMA}")
-            values: tuple[float, ...] = (self._amount(given[0]), float(given[1]))
+            values: tuple[float, ...] = (self._amount(median), float(sigma))
         else:
             values = tuple(map(self._amount, given))
         if shape.endswith("uniform") and values[0] > values[1]:
@@ -184,11 +181,9 @@ def _preset(presets: Presets) -> tuple[object, ...]:
         return shares
 
     def write(value: str | dict[str, float] | None) -> Any:
-        return (
-            {name: FRACTION.write(share) for name, share in value.items()}
-            if isinstance(value, dict)
-            else value
-        )
+        if isinstance(value, dict):
+            return {name: FRACTION.write(share) for name, share in value.items()}
+        return value
 
     schema = {"type": ["string", "object", "null"], "title": "a preset, or presets with their shares"}
     return PlainValidator(read), PlainSerializer(write), WithJsonSchema(schema)

@@ -91,13 +91,15 @@ def _read_csv(path: Path) -> Table:
         return {}
     (_, heading), *body = rows
     width = max((len(cells) for _, cells in body), default=0)
-    targets = (
-        heading if len(heading) == width - 1 and heading[0] else heading[1:]
-    )  # the corner may be left out
+    lacks_corner_cell = len(heading) == width - 1 and heading[0]
+    targets = heading if lacks_corner_cell else heading[1:]
     for line, cells in body:
         if not cells[0]:
             raise InputError(f"{path}, line {line}: the first cell should name a region")
         if any(cells[len(targets) + 1 :]):
             raise InputError(f"{path}, line {line}: has more cells than the heading has regions")
-    named = ((cells[0], zip(targets, cells[1:], strict=False)) for _, cells in body)
-    return _once_each(path, ((source, _once_each(path, (c for c in row if c[0]))) for source, row in named))
+    table = []
+    for _, (source, *delays) in body:
+        row = [(target, delay) for target, delay in zip(targets, delays, strict=False) if target]
+        table.append((source, _once_each(path, row)))
+    return _once_each(path, table)

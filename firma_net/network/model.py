@@ -106,9 +106,11 @@ def time_transfers(
 
     def begin(index: int, _: object) -> None:
         source, target, size, start = checked[index]
-        model.stream(source, target, index).send(
-            size, lambda _: seconds.__setitem__(index, clock.now - start)
-        )
+
+        def arrived(_: object) -> None:
+            seconds[index] = clock.now - start
+
+        model.stream(source, target, index).send(size, arrived)
 
     for index, (*_, start) in enumerate(checked):
         clock.call_later(start, partial(begin, index))

@@ -70,9 +70,8 @@ class Figures(Settings):
             return figure
         if isinstance(preset, dict):
             # Irrational steps keep any number of clients close to the shares, and mix them along a ring.
-            place = (
-                (chance(seed, "preset", type(self).__name__) + node * self.step) % 1 * sum(preset.values())
-            )
+            offset = chance(seed, "preset", type(self).__name__)  # renaming a section changes its draws
+            place = (offset + node * self.step) % 1 * sum(preset.values())
             names = sorted(preset)
             ends = accumulate(preset[name] for name in names)
             return next((name for name, end in zip(names, ends, strict=True) if place < end), names[-1])
@@ -181,7 +180,9 @@ class NetworkSettings(Figures):
             getattr(layer, key) for layer in (self, self.server, *self.nodes.values()) for key in LINK_KEYS
         ]
         files = [file for figure in figures if isinstance(figure, Traces) for file in figure.files]
-        return list(dict.fromkeys([*files, self.latency_matrix.file] if self.latency_matrix else files))
+        if self.latency_matrix:
+            files.append(self.latency_matrix.file)
+        return list(dict.fromkeys(files))
 
     def node_figure(self, key: str, node: int, name: str, seed: int) -> float | Path:
         layers: list[Figures | None] = [self.nodes.get(name), self]

@@ -20,7 +20,9 @@ class _AsTyped(GenerateJsonSchema):
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         described, section = super().model_schema(schema), schema["cls"]
-        described["type"] = ["object", "null", *["string"] * issubclass(section, _ALSO_A_WORD)]
+        described["type"] = ["object", "null"]
+        if issubclass(section, _ALSO_A_WORD):
+            described["type"].append("string")
         for key, entry in described["properties"].items():
             entry.pop("title", None)
             entry.pop("default", None)

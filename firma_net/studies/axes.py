@@ -40,8 +40,18 @@ def axis(key: str, values: Iterable[Any]) -> Axis:
     distinct = list({identity(value): value for value in values}.values())
     if not (read := read_numbers(distinct)):
         return Axis(key, tuple(distinct), _short_names(distinct))
-    numbers, ordered = zip(*sorted(zip(read[0], distinct, strict=True), key=lambda p: p[0]), strict=True)
-    return Axis(key, ordered, tuple(map(str, ordered)), numbers, read[1], _looks_logarithmic(numbers))
+    amounts, dimension = read
+    order = sorted(range(len(distinct)), key=lambda index: amounts[index])
+    numbers = tuple(amounts[index] for index in order)
+    ordered = tuple(distinct[index] for index in order)
+    return Axis(
+        key=key,
+        values=ordered,
+        names=tuple(map(str, ordered)),
+        numbers=numbers,
+        dimension=dimension,
+        log=_looks_logarithmic(numbers),
+    )
 
 
 def axes_of(runs: Sequence[Run]) -> list[Axis]:
@@ -90,4 +100,6 @@ def _describe(value: object, with_keys: bool) -> str:
         return " ".join(parts) or "{}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(_describe(entry, with_keys) for entry in value) + "]"
-    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value)

@@ -185,8 +185,7 @@ def _with_full_paths(value: Any, folder: Path, known: set[str]) -> Any:
         )
     with contextlib.suppress(OSError, ValueError, RuntimeError):
         path = folder / Path(value).expanduser()
-        if value not in known and (
-            full := {str(path.resolve()), str(path.parent.resolve() / path.name)} & known
-        ):
+        full = known & {str(path.resolve()), str(path.parent.resolve() / path.name)}
+        if full and value not in known:
             return min(full)
     return str(value)

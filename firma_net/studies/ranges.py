@@ -30,7 +30,9 @@ def read_values(given: object, where: str, is_count: IsCount = lambda number: Fa
     try:
         if isinstance(given, Mapping):
             raise ValueError("expected a list or a range; write a key in full, such as network.loss")
-        entries = given if isinstance(given, Iterable) else [] if given is None else [given]
+        if given is None:
+            given = []
+        entries = given if isinstance(given, Iterable) else [given]
         values: list[Any] = []
         for entry in entries:
             values += _expand(json.loads(json.dumps(entry, default=_plain, allow_nan=False)), is_count)
@@ -65,7 +67,7 @@ def _expand(entry: Any, is_count: IsCount) -> list[Any]:
     if not (match := _RANGE.fullmatch(entry.strip())):
         raise ValueError(f"'{entry}' cannot be read; {_FORMS}")
     start, start_unit, end, end_unit, step, step_unit, count, scale = match.groups()
-    unit = end_unit or start_unit
+    unit, scale = end_unit or start_unit, (scale or "linear").lower()
     if start_unit and not end_unit and float(end):
         raise ValueError(f"'{entry}' needs a unit at its end")
     typed = [f"{start} {start_unit or unit}", f"{end} {unit}", f"{step or 1} {step_unit or unit}"]
@@ -75,7 +77,7 @@ def _expand(entry: Any, is_count: IsCount) -> list[Any]:
     if low == high:
         raise ValueError(f"'{entry}' starts where it ends")
     if count:
-        numbers = _spread(low, high, int(count), (scale or "linear").lower())
+        numbers = _spread(low, high, int(count), scale)
     elif step or (start_unit in ("", unit) and float(start).is_integer() and float(end).is_integer()):
         numbers = _stepped(low, high, stride)
     else:
@@ -83,9 +85,8 @@ def _expand(entry: Any, is_count: IsCount) -> list[Any]:
     if dimension:
         return [dimension.write(number) for number in numbers]
     if low.is_integer() and high.is_integer() and count and is_count(int(min(low, high))):
-        return list(
-            dict.fromkeys(map(round, _spread(low, high, int(count), (scale or "linear").lower(), 15)))
-        )
+        unrounded = _spread(low, high, int(count), scale, digits=15)
+        return list(dict.fromkeys(map(round, unrounded)))
     return [int(number) if number.is_integer() else number for number in numbers]
 
 

@@ -135,5 +135,8 @@ def peers_template(names: Sequence[str], own_data: bool) -> str:
     nodes = {name: str(Address(LOOPBACK, FIRST_PORT + index)) for index, name in enumerate(names)}
     text = io.StringIO()
     text.write("# Put in each node's host:port, and give every site the same file.\n")
-    YAML().dump({"nodes": nodes, "wait": "10 min"} | ({"own_data": True} if own_data else {}), text)
+    content: dict[str, object] = {"nodes": nodes, "wait": "10 min"}
+    if own_data:
+        content["own_data"] = True
+    YAML().dump(content, text)
     return text.getvalue()
