@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from firma_net.data.pool import MAX_BYTES, Pool, Samples, number_classes, number_owners
+from firma_net.data.pool import MAX_BYTES, PooledData, Samples, number_classes, number_owners
 from firma_net.errors import InputError
 from firma_net.units import format_bytes
 
@@ -72,7 +72,7 @@ class Arrays:
                 raise InputError(f"{self.where}: client '{name}' has no {part} rows; every client needs one")
         return names, owners
 
-    def pool(self, features: bool) -> Pool:
+    def pool(self, features: bool) -> PooledData:
         classes, y = number_classes(self._joined("y"), self.where)
         names, owners = self.owners() if "client_train" in self.shapes else (None, [None, None])
         xs = self._features() if features else [None, None]
@@ -83,7 +83,7 @@ class Arrays:
         # Bytes stay bytes in memory; a scale of 1 has the model see them as floats of the same value.
         as_bytes = train.x is not None and train.x.dtype == np.uint8
         scale, shift = (np.ones(1, np.float32), np.zeros(1, np.float32)) if as_bytes else (None, None)
-        return Pool(
+        return PooledData(
             classes=classes,
             sample_shape=self.sample_shape,
             train=train,

@@ -14,19 +14,19 @@ from firma_net.errors import InputError
 MISSING = ("", "?", "na", "n/a", "#n/a", "n.a.", "nan", "null", "<na>")
 MISSING_FEATURE = ("none", "-", "--", "–", "—", ".")  # these may well be the name of a class
 
-_GAPS = " \u00a0\u202f'’"  # between thousands
+_SPACERS = " \u00a0\u202f'’"  # between thousands
 _SYMBOLS = "$€£¥%"
-_WHOLE = {mark: rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GAPS}]\d{{3}})+)" for mark, other in (".,", ",.")}
+_WHOLE = {mark: rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+)" for mark, other in (".,", ",.")}
 _NUMBER = {
     mark: rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?" for mark, whole in _WHOLE.items()
 }
 _NO_DECIMALS = r"^(-?\d+)[.,]00?$"  # a whole number as a spreadsheet may write it
-_LIKE_NUMBER = rf"[^\pL\d]{{0,4}}(?:[a-z]{{3}} |r\$ ?)?\d[\d.,{_GAPS}]*(?:e[-+]?\d+)?[^\d]{{0,14}}"
+_LIKE_NUMBER = rf"[^\pL\d]{{0,4}}(?:[a-z]{{3}} |r\$ ?)?\d[\d.,{_SPACERS}]*(?:e[-+]?\d+)?[^\d]{{0,14}}"
 _DATE = r"\d{1,4}[-/.](?:\d\d?|[a-z]{3})[-/.]\d{2,4}(?:[ t].*)?|\d{4}-\d\d?-\d.*|\d\d?:\d\d.*"
 _AS_CATEGORIES = "list the column under data.categorical, or under data.ignore"
 
 
-def _loosely(value: str) -> str:
+def _spelling_key(value: str) -> str:
     return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
@@ -42,7 +42,7 @@ class Column:
         self.counts = np.bincount(self.codes + 1, minlength=len(values) + 1)[1:]
         self._lowered = self.values.str.lower().str.replace("−", "-")
 
-    def fault(self, which: NDArray[np.bool_], text: str) -> InputError:
+    def error_at(self, which: NDArray[np.bool_], text: str) -> InputError:
         """An error about the first of the marked values."""
         row = self.rows[self.codes == which.argmax()][0]
         return InputError(f"row {row}, column '{self.name}': '{self.values[which.argmax()]:.60}' {text}")
@@ -52,7 +52,7 @@ class Column:
         """The values without a currency or percent sign that they all carry."""
         for symbol in set(_SYMBOLS).intersection(self.values[0]):
             if self.values.str.contains(symbol, regex=False).all():
-                return self._lowered.str.replace(f"[{_GAPS}]?[{symbol}][{_GAPS}]?", "", regex=True)
+                return self._lowered.str.replace(f"[{_SPACERS}]?[{symbol}][{_SPACERS}]?", "", regex=True)
         return self._lowered
 
     @cached_property
@@ -67,29 +67,31 @@ class Column:
     def numbers(self, stated: str | None, usual: str | None) -> NDArray[np.float64]:
         """Each value as a number. The file's `usual` mark settles only what the column leaves open."""
         if stated and stated not in self.marks:
-            raise self.fault(~self._readable[stated], f"is no number with '{stated}' as the decimal mark")
+            raise self.error_at(~self._readable[stated], f"is no number with '{stated}' as the decimal mark")
         mark = stated or (usual if usual in self.marks else min(self.marks))
         if len(self.marks) == 2 and not (stated or usual):
             unclear = self._bare.str.contains("[.,]").to_numpy(bool)
             if unclear.any():
-                raise self.fault(unclear, "could have decimals or thousands; set data.decimal to '.' or ','")
+                raise self.error_at(
+                    unclear, "could have decimals or thousands; set data.decimal to '.' or ','"
+                )
         plain = self._bare.str.replace(f"[^-+e0-9{mark}]", "", regex=True).str.replace(mark, ".", regex=False)
         numbers = np.asarray(plain.astype("float64[pyarrow]"), np.float64)
         if (huge := abs(numbers) > 1e100).any():
-            raise self.fault(huge, "is too large; if it stands for no value, list it under data.missing")
+            raise self.error_at(huge, "is too large; if it stands for no value, list it under data.missing")
         return numbers
 
     def refuse_if_not_text(self) -> None:
         """For a column that is not all numbers: stop if it is mostly numbers, or dates, or free text."""
         dates = self._lowered.str.fullmatch(_DATE).to_numpy(bool)
         if self._mostly(dates):
-            raise self.fault(dates, f"is a date or a time; turn it into a number, or {_AS_CATEGORIES}")
+            raise self.error_at(dates, f"is a date or a time; turn it into a number, or {_AS_CATEGORIES}")
         if self._mostly(self._lowered.str.fullmatch(_LIKE_NUMBER).to_numpy(bool)):
             odd = ~(self._readable["."] | self._readable[","])
             if not odd.any():
                 fewest = max(self._readable.values(), key=np.count_nonzero)
-                raise self.fault(~fewest, "has another decimal mark than the rest of its column")
-            raise self.fault(
+                raise self.error_at(~fewest, "has another decimal mark than the rest of its column")
+            raise self.error_at(
                 odd,
                 "is no plain number, in a column that looks numeric. Correct it, or list it under "
                 f"data.missing; or {_AS_CATEGORIES}",
@@ -105,7 +107,7 @@ class Column:
         numeric = self._readable["."] | self._readable[","]
         if self._mostly(numeric) and not numeric.all():
             fix = "correct it, or list the column under data.categorical"
-            raise self.fault(~numeric, f"stands among labels that are numbers; {fix}")
+            raise self.error_at(~numeric, f"stands among labels that are numbers; {fix}")
 
     def _mostly(self, which: NDArray[np.bool_]) -> bool:
         return bool(which.mean() >= 0.5 or self.counts[which].sum() >= self.counts.sum() / 2)
@@ -113,17 +115,17 @@ class Column:
     def categories(self, exact: bool) -> NDArray[np.str_]:
         """Each value's category. Unless `exact`, variants of a spelling take the commonest one."""
         if self.values.str.len().max() > 1000:
-            raise self.fault((self.values.str.len() > 1000).to_numpy(bool), "is too long for a category")
+            raise self.error_at((self.values.str.len() > 1000).to_numpy(bool), "is too long for a category")
         spaced = (" ".join(unicodedata.normalize("NFC", value).split()) for value in self.values)
         spelt = [re.sub(_NO_DECIMALS, r"\1", value) for value in spaced]
         if exact:
             return np.array(spelt)
         commonest: dict[str, str] = {}
         for _, value in sorted(zip(-self.counts, spelt, strict=True)):
-            first = commonest.setdefault(_loosely(value), value)
+            first = commonest.setdefault(_spelling_key(value), value)
             if first != value and len(value) <= 2 and value.lower() != "no":  # genotypes Aa and AA, say
-                raise self.fault(
+                raise self.error_at(
                     np.array(spelt) == value,
                     f"may differ from '{first}'; spell them alike, or list the column under data.categorical",
                 )
-        return np.array([commonest[_loosely(value)] for value in spelt])
+        return np.array([commonest[_spelling_key(value)] for value in spelt])

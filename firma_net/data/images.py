@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.data.download import cache_folder, download
-from firma_net.data.pool import Pool, Samples
+from firma_net.data.pool import PooledData, Samples
 from firma_net.errors import InputError
 
 IDX_FILES = tuple(
@@ -97,11 +97,11 @@ def digits_file() -> Path:
     return Path(spec.origin).parent / "datasets" / "data" / "digits.csv.gz"
 
 
-def read_digits() -> Pool:
+def read_digits() -> PooledData:
     table = np.loadtxt(digits_file(), delimiter=",", dtype=np.uint8)
     samples = Samples(table[:, :-1].reshape(-1, 1, 8, 8), table[:, -1].astype(np.int64))
     scale, shift = (np.full((1, 1, 1), value, np.float32) for value in (1 / 16, 0))
-    return Pool(NUMERALS, (1, 8, 8), samples, scale=scale, shift=shift)
+    return PooledData(NUMERALS, (1, 8, 8), samples, scale=scale, shift=shift)
 
 
 def locate(name: str, folder: Path | None) -> tuple[Path, ...]:
@@ -133,7 +133,7 @@ def _find(images: ImageSet, folder: Path) -> tuple[Path, ...]:
     return tuple(path for path in archives if path.is_file())[:1]
 
 
-def read_images(name: str, files: tuple[Path, ...], features: bool) -> Pool:
+def read_images(name: str, files: tuple[Path, ...], features: bool) -> PooledData:
     images = IMAGE_SETS[name]
     try:
         if images.files == CIFAR_FILES:
@@ -151,7 +151,7 @@ def read_images(name: str, files: tuple[Path, ...], features: bool) -> Pool:
             raise InputError(f"{files[0].parent} holds {other}, not {name}; their files have the same names")
     mean, deviation = (np.reshape(values, (-1, 1, 1)) for values in (images.mean, images.deviation))
     scale, shift = (1 / 255 / deviation).astype(np.float32), (-mean / deviation).astype(np.float32)
-    return Pool(images.classes, images.shape, train, test, scale=scale, shift=shift)
+    return PooledData(images.classes, images.shape, train, test, scale=scale, shift=shift)
 
 
 def _read_bytes(path: Path) -> bytes:

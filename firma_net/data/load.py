@@ -9,14 +9,14 @@ import numpy as np
 
 from firma_net.data import images
 from firma_net.data.partition import assign_owners, group_rows
-from firma_net.data.pool import Pool
-from firma_net.data.sampling import hold_out, thin
+from firma_net.data.pool import PooledData
+from firma_net.data.sampling import hold_out, subsample
 from firma_net.data.settings import DIGITS, TEST_SHARE, DataSettings
 from firma_net.data.shards import Shards, Split
 from firma_net.errors import InputError
 
 if TYPE_CHECKING:
-    from firma_net.data.tables import Table
+    from firma_net.data.tables import TabularData
 
 
 def client_names(settings: DataSettings) -> tuple[str, ...] | None:
@@ -25,15 +25,15 @@ def client_names(settings: DataSettings) -> tuple[str, ...] | None:
         return None
     if arrays := settings.arrays:
         return arrays.owners()[0]
-    return _table(settings, _stamps((settings.source,))).pool.names
+    return _table(settings, _file_versions((settings.source,))).pool.names
 
 
 def load_shards(settings: DataSettings, clients: int, seed: int, *, features: bool = True) -> Shards:
     """Without `features`, the same rows and labels, but `x` may be None."""
     if settings.source is None:
-        return _stand_in(settings, clients)
+        return _placeholder_shards(settings, clients)
     if settings.label is not None:
-        table = _table(settings, _stamps((settings.source,)))
+        table = _table(settings, _file_versions((settings.source,)))
         pool = table.encode(_select(table.pool, settings, seed))
     elif arrays := settings.arrays:
         pool = _select(arrays.pool(features), settings, seed)
@@ -42,8 +42,8 @@ def load_shards(settings: DataSettings, clients: int, seed: int, *, features: bo
     else:
         files = images.locate(settings.source, settings.folder)
         read = _read_images if features else _read_labels
-        pool = _select(read(settings.source, files, _stamps(files)), settings, seed)
-    return _share_out(pool, settings, clients, seed)
+        pool = _select(read(settings.source, files, _file_versions(files)), settings, seed)
+    return _partition(pool, settings, clients, seed)
 
 
 def fingerprint(settings: DataSettings) -> str:
@@ -56,7 +56,7 @@ def fingerprint(settings: DataSettings) -> str:
             digest.update(array.view(np.uint8).data)
     elif settings.source in images.IMAGE_SETS:
         files = images.locate(settings.source, settings.folder)
-        digest.update(_hash_image_files(files, _stamps(files)))
+        digest.update(_hash_image_files(files, _file_versions(files)))
     elif settings.source is not None:
         digest.update(_hash_file(images.digits_file() if settings.source == DIGITS else settings.source))
     return digest.hexdigest()
@@ -79,44 +79,44 @@ def _hash_file(path: Path) -> bytes:
 # A sweep asks for one set again and again. Stamps are part of the keys, so a changed file is read anew.
 
 
-def _stamps(files: tuple[Path, ...]) -> object:
+def _file_versions(files: tuple[Path, ...]) -> object:
     return tuple((status.st_size, status.st_ctime_ns, status.st_mtime_ns) for status in map(Path.stat, files))
 
 
 @lru_cache(maxsize=8)
-def _hash_image_files(files: tuple[Path, ...], stamps: object) -> bytes:
+def _hash_image_files(files: tuple[Path, ...], versions: object) -> bytes:
     return b"".join(map(_hash_file, files))
 
 
 @lru_cache(maxsize=1)
-def _read_images(name: str, files: tuple[Path, ...], stamps: object) -> Pool:
+def _read_images(name: str, files: tuple[Path, ...], versions: object) -> PooledData:
     return images.read_images(name, files, features=True)
 
 
 @lru_cache(maxsize=1)
-def _read_labels(name: str, files: tuple[Path, ...], stamps: object) -> Pool:
+def _read_labels(name: str, files: tuple[Path, ...], versions: object) -> PooledData:
     return images.read_images(name, files, features=False)
 
 
 @lru_cache(maxsize=1)
-def _table(settings: DataSettings, stamps: object) -> "Table":
-    from firma_net.data.tables import Table
+def _table(settings: DataSettings, versions: object) -> "TabularData":
+    from firma_net.data.tables import TabularData
 
-    return Table(settings)
+    return TabularData(settings)
 
 
 @lru_cache(maxsize=16)
-def _digits(seed: int) -> Pool:
+def _digits(seed: int) -> PooledData:
     return hold_out(images.read_digits(), TEST_SHARE, seed)
 
 
-def _select(pool: Pool, settings: DataSettings, seed: int) -> Pool:
+def _select(pool: PooledData, settings: DataSettings, seed: int) -> PooledData:
     if settings.test_share is not None:
         pool = hold_out(pool, settings.test_share, seed)
-    return pool if settings.samples is None else thin(pool, settings.samples, seed)
+    return pool if settings.samples is None else subsample(pool, settings.samples, seed)
 
 
-def _share_out(pool: Pool, settings: DataSettings, clients: int, seed: int) -> Shards:
+def _partition(pool: PooledData, settings: DataSettings, clients: int, seed: int) -> Shards:
     train, test = pool.train, pool.test
     assert test is not None
     if settings.partition is None:
@@ -158,7 +158,7 @@ def _numbered(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def _stand_in(settings: DataSettings, clients: int) -> Shards:
+def _placeholder_shards(settings: DataSettings, clients: int) -> Shards:
     """Every client points at the same evenly mixed rows, so the number of clients costs no memory."""
     assert settings.samples_per_client and settings.classes and settings.sample_shape
     rows = np.arange(settings.samples_per_client)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from firma_net.data.arrays import ArraysInMemory
 
-Pair = tuple[NDArray[Any], NDArray[Any]]
+LabelledArrays = tuple[NDArray[Any], NDArray[Any]]
 
 
 def gather_arrays(source: Mapping[Any, Any]) -> ArraysInMemory:
@@ -64,7 +64,7 @@ def _by_client(data: object) -> Mapping[Any, object] | None:
     return dict(enumerate(data)) if _is_dataset(data[-1]) or _is_pair(data[-1]) else None
 
 
-def _pair(data: Any, where: str) -> Pair:
+def _pair(data: Any, where: str) -> LabelledArrays:
     if _is_dataset(data):
         items = [data[index] for index in range(len(data))]
         if not all(isinstance(item, list | tuple) and len(item) == 2 for item in items):

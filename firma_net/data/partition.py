@@ -36,16 +36,16 @@ def assign_owners(
         test = test_random.permutation(len(test_y)) % clients
         return train, test
     train, test = np.empty_like(train_y), np.empty_like(test_y)
-    favourite, largest = np.arange(clients) % classes, np.zeros(clients)
+    main_class, largest = np.arange(clients) % classes, np.zeros(clients)
     by_class = group_rows(train_y, classes), group_rows(test_y, classes)
     for label, shares in enumerate(_class_shares(partition, classes, clients, seed)):
         train_rows, test_rows = by_class[0][label], by_class[1][label]
-        train[train_rows] = _deal(shares, len(train_rows), train_random)
-        test[test_rows] = _deal(shares, len(test_rows), test_random)
-        due = shares * len(train_rows)
-        favourite[due > largest] = label
-        largest = np.maximum(largest, due)
-    _fill_empty(train, train_y, favourite, train_random)
+        train[train_rows] = _allocate(shares, len(train_rows), train_random)
+        test[test_rows] = _allocate(shares, len(test_rows), test_random)
+        expected = shares * len(train_rows)
+        main_class[expected > largest] = label
+        largest = np.maximum(largest, expected)
+    _fill_empty(train, train_y, main_class, train_random)
     # A client that has to be given a test sample gets one of the class that it trains on most.
     pairs, counts = np.unique(train * classes + train_y, return_counts=True)
     pairs = pairs[np.lexsort((-counts, pairs // classes))]
@@ -75,7 +75,7 @@ def _class_shares(
         yield weights / weights.sum()
 
 
-def _deal(shares: NDArray[np.float64], count: int, random: np.random.Generator) -> Ints:
+def _allocate(shares: NDArray[np.float64], count: int, random: np.random.Generator) -> Ints:
     """Owners for `count` samples: each client gets its exact share, rounded up or down without bias."""
     points = (random.permutation(count) + random.random()) / max(count, 1)
     return np.searchsorted(np.cumsum(shares)[:-1], points, side="right")
@@ -92,8 +92,10 @@ def _fill_empty(owner: Ints, y: Ints, wanted: Ints, random: np.random.Generator)
     spare = order[np.argsort(-depth, kind="stable")][: np.count_nonzero(depth)]  # every owner keeps one
     classes = int(max(y.max(), wanted.max())) + 1
     taken, served = np.zeros(len(spare), bool), np.zeros(len(empty), bool)
-    for givers, takers in zip(group_rows(y[spare], classes), group_rows(wanted[empty], classes), strict=True):
-        count = min(len(givers), len(takers))
-        owner[spare[givers[:count]]] = empty[takers[:count]]
-        taken[givers[:count]] = served[takers[:count]] = True
+    for donors, recipients in zip(
+        group_rows(y[spare], classes), group_rows(wanted[empty], classes), strict=True
+    ):
+        count = min(len(donors), len(recipients))
+        owner[spare[donors[:count]]] = empty[recipients[:count]]
+        taken[donors[:count]] = served[recipients[:count]] = True
     owner[spare[~taken][: np.count_nonzero(~served)]] = empty[~served]

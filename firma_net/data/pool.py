@@ -26,7 +26,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Pool:
+class PooledData:
     classes: tuple[str, ...]
     sample_shape: tuple[int, ...]
     train: Samples

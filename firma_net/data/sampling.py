@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from firma_net.data.pool import Pool, Samples
+from firma_net.data.pool import PooledData, Samples
 from firma_net.data.shards import Rows
 from firma_net.errors import InputError
 from firma_net.streams import stream
@@ -16,7 +16,7 @@ def _owner(samples: Samples) -> NDArray[np.int64]:
     return np.zeros_like(samples.y) if samples.owner is None else samples.owner
 
 
-def _pick(samples: Samples, counts: NDArray[np.int64], random: np.random.Generator) -> Rows:
+def _systematic_sample(samples: Samples, counts: NDArray[np.int64], random: np.random.Generator) -> Rows:
     """`counts[i]` of owner i's rows: evenly spaced, from a random start, through its rows sorted by class."""
     owner = _owner(samples)
     order = np.lexsort((random.random(len(owner)), samples.y, owner))
@@ -27,13 +27,13 @@ def _pick(samples: Samples, counts: NDArray[np.int64], random: np.random.Generat
     return np.sort(order[(np.cumsum(sizes) - sizes)[whose] + place])
 
 
-def hold_out(pool: Pool, share: float, seed: int) -> Pool:
+def hold_out(pool: PooledData, share: float, seed: int) -> PooledData:
     sizes = np.bincount(_owner(pool.train))
     if sizes.min() < 2:
         who = f"client '{pool.names[sizes.argmin()]}' has" if pool.names else "the data have"
         raise InputError(f"{who} only one row, but needs one to train on and one to be tested on")
     counts = np.ceil(np.round(sizes * share, 6)).astype(np.int64).clip(1, sizes - 1)
-    test = _pick(pool.train, counts, stream(seed, "test split"))
+    test = _systematic_sample(pool.train, counts, stream(seed, "test split"))
     train = np.delete(np.arange(len(pool.train.y)), test)
     return replace(pool, train=pool.train.take(train), test=pool.train.take(test))
 
@@ -42,10 +42,10 @@ def _subset(samples: Samples, total: int, random: np.random.Generator) -> Sample
     """`total` rows: one for each owner, and the rest in proportion."""
     spare = np.bincount(_owner(samples)) - 1
     ends = np.cumsum(spare) * max(total - len(spare), 0) // max(spare.sum(), 1)
-    return samples.take(_pick(samples, 1 + np.diff(ends, prepend=0), random))
+    return samples.take(_systematic_sample(samples, 1 + np.diff(ends, prepend=0), random))
 
 
-def thin(pool: Pool, samples: int, seed: int) -> Pool:
+def subsample(pool: PooledData, samples: int, seed: int) -> PooledData:
     assert pool.test is not None
     available = len(pool.train.y)
     if samples > available:

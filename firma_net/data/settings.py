@@ -40,7 +40,7 @@ def _only_if(applies: bool, value: Value | None, default: Value | None, why_not:
     return default if applies and value is None else value
 
 
-class _Sparse(Settings):
+class _OmitsUnusedKeys(Settings):
     model_config = ConfigDict(validate_default=True)
 
     @model_serializer(mode="wrap")
@@ -48,7 +48,7 @@ class _Sparse(Settings):
         return {key: value for key, value in dump(self).items() if value is not None}
 
 
-class PartitionSettings(_Sparse):
+class PartitionSettings(_OmitsUnusedKeys):
     """How pooled samples are shared out among the clients."""
 
     kind: Annotated[Literal["iid", "dirichlet", "label-skew"], Caseless] = Field(
@@ -117,19 +117,21 @@ def _existing(path: Path) -> Path:
     return path
 
 
-Source = Annotated[
+DataSource = Annotated[
     Any,
     PlainValidator(_read_source),
     PlainSerializer(_write_source, when_used="json"),
     WithJsonSchema({"type": "string", "examples": list(NAMED_SETS)}),
 ]
-Column = Annotated[
+ColumnName = Annotated[
     str,
     BeforeValidator(
         lambda name: str(name) if type(name) in (int, float) else name, json_schema_input_type=str | float
     ),
 ]
-Columns = Annotated[tuple[Column, ...], one_or_many(str | int | float, list[str | float] | str | float)]
+ColumnNames = Annotated[
+    tuple[ColumnName, ...], one_or_many(str | int | float, list[str | float] | str | float)
+]
 PartitionOrWord = Annotated[
     PartitionSettings,
     BeforeValidator(
@@ -139,7 +141,7 @@ PartitionOrWord = Annotated[
 ]
 
 
-class DataSettings(_Sparse):
+class DataSettings(_OmitsUnusedKeys):
     """Where the samples come from, and who owns which."""
 
     # A validator sees the fields above its own, so the order matters.
@@ -154,7 +156,7 @@ class DataSettings(_Sparse):
         min_length=1,
         description="With samples_per_client: the shape of a model's input (default [1, 8, 8], as digits).",
     )
-    source: Source = Field(
+    source: DataSource = Field(
         default=None,
         description="digits (the default), mnist, fashion-mnist, cifar10, or a .npz, .csv or .parquet file.",
     )
@@ -162,17 +164,17 @@ class DataSettings(_Sparse):
         default=None,
         description="Where a named set's files already lie; without it they are downloaded once.",
     )
-    label: Column | None = Field(default=None, description="For a table: the column to predict.")
-    client_column: Column | None = Field(
+    label: ColumnName | None = Field(default=None, description="For a table: the column to predict.")
+    client_column: ColumnName | None = Field(
         default=None, description="For a table: the column that names each row's site; a site is a client."
     )
-    ignore: Columns | None = Field(
+    ignore: ColumnNames | None = Field(
         default=None, description="For a table: columns to leave out, such as ids."
     )
-    categorical: Columns | None = Field(
+    categorical: ColumnNames | None = Field(
         default=None, description="For a table: columns whose values are categories, whatever they look like."
     )
-    missing: Columns | None = Field(
+    missing: ColumnNames | None = Field(
         default=None, description="For a table: further marks of a missing value, beside empty, ? and NA."
     )
     decimal: Literal[".", ","] | None = Field(
@@ -192,14 +194,14 @@ class DataSettings(_Sparse):
 
     @field_validator("classes", "sample_shape", "source", "samples")
     @classmethod
-    def _fits_stand_in(cls, value: object, info: ValidationInfo) -> object:
+    def _fits_placeholder(cls, value: object, info: ValidationInfo) -> object:
         if "samples_per_client" not in info.data:  # it has its own error
             return value
-        stand_in = info.data["samples_per_client"] is not None
+        placeholder = info.data["samples_per_client"] is not None
         default = {"classes": 10, "sample_shape": (1, 8, 8), "source": DIGITS}.get(str(info.field_name))
         if info.field_name in ("classes", "sample_shape"):
-            return _only_if(stand_in, value, default, "it goes with samples_per_client")
-        return _only_if(not stand_in, value, default, "samples_per_client stands in for real data")
+            return _only_if(placeholder, value, default, "it goes with samples_per_client")
+        return _only_if(not placeholder, value, default, "samples_per_client stands in for real data")
 
     @field_validator("folder", "label", "client_column", "ignore", "categorical", "missing", "decimal")
     @classmethod

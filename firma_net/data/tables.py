@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.data.columns import MISSING, MISSING_FEATURE, Column
-from firma_net.data.pool import MAX_BYTES, Pool, Samples, number_classes, number_owners, number_values
+from firma_net.data.pool import MAX_BYTES, PooledData, Samples, number_classes, number_owners, number_values
 from firma_net.data.settings import DataSettings
 from firma_net.data.shards import Rows
 from firma_net.data.sheet import column_key, no_such_column, read_sheet
@@ -19,7 +19,7 @@ MAX_NUMERIC_CLASSES = 20  # a label with more distinct numbers is taken for a me
 Feature = NDArray[np.float64] | NDArray[np.int64]  # numbers with NaN, or categories with -1, for missing
 
 
-class Table:
+class TabularData:
     """`pool` holds row numbers in place of samples, until `encode` is told which rows are for training."""
 
     def __init__(self, settings: DataSettings) -> None:
@@ -58,7 +58,7 @@ class Table:
         if site is not None:
             names, owner = number_owners(self._categories(self._complete(site, "site")), f"column '{site}'")
         self._features = [self._feature(column) for column in columns]
-        self.pool = Pool(classes, (), Samples(np.arange(len(y)), y, owner), names=names)
+        self.pool = PooledData(classes, (), Samples(np.arange(len(y)), y, owner), names=names)
 
     def _find(self, name: str) -> str:
         if column_key(name) not in self._names:
@@ -108,7 +108,7 @@ class Table:
                 raise InputError(f"column '{column.name}' only numbers the rows; list it under data.ignore")
         return np.append(numbers, np.nan)[column.codes]
 
-    def encode(self, pool: Pool) -> Pool:
+    def encode(self, pool: PooledData) -> PooledData:
         assert pool.test is not None and pool.train.x is not None and pool.test.x is not None
         train, rows = pool.train.x, np.concatenate([pool.train.x, pool.test.x])
         width = sum(2 if values.dtype.kind == "f" else int(values.max()) + 2 for values in self._features)

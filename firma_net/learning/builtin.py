@@ -7,39 +7,39 @@ from firma_net.errors import InputError
 from firma_net.learning.settings import ModelSettings
 
 CHANNELS = (16, 32)
-MOST_PARAMETERS = 10**9
+MAX_PARAMETERS = 10**9
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSpec:
     name: str  # of a class in torch.nn
     arguments: tuple[int, ...] = ()
     parameters: int = 0
     operations: int = 0  # forward, for one sample; like torch's counter, only products count
 
 
-def layers(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) -> list[Layer]:
+def layers(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) -> list[LayerSpec]:
     """The last layer is the head."""
     assert model.hidden
     stack, width = _convolutions(sample_shape) if model.kind == "cnn" else ([], math.prod(sample_shape))
-    stack.append(Layer("Flatten"))
+    stack.append(LayerSpec("Flatten"))
     for depth, outputs in enumerate(model.hidden):
         stack.append(_linear(width, outputs))
         if model.layer_norm and depth < max(len(model.hidden) - 1, 1):
-            stack.append(Layer("LayerNorm", (outputs,), parameters=2 * outputs))
-        stack.append(Layer("ReLU"))
+            stack.append(LayerSpec("LayerNorm", (outputs,), parameters=2 * outputs))
+        stack.append(LayerSpec("ReLU"))
         width = outputs
     stack.append(_linear(width, classes))
-    if (size := sum(layer.parameters for layer in stack)) > MOST_PARAMETERS:
+    if (size := sum(layer.parameters for layer in stack)) > MAX_PARAMETERS:
         raise InputError(
-            f"model.hidden gives {size:,} parameters, and a built-in model may have {MOST_PARAMETERS:,}; "
+            f"model.hidden gives {size:,} parameters, and a built-in model may have {MAX_PARAMETERS:,}; "
             "estimate takes any size as model.parameters"
         )
     return stack
 
 
-def _linear(inputs: int, outputs: int) -> Layer:
-    return Layer(
+def _linear(inputs: int, outputs: int) -> LayerSpec:
+    return LayerSpec(
         "Linear", (inputs, outputs), parameters=(inputs + 1) * outputs, operations=2 * inputs * outputs
     )
 
@@ -57,7 +57,7 @@ def channels_last_advice(sample_shape: tuple[int, ...]) -> str | None:
     )
 
 
-def _convolutions(sample_shape: tuple[int, ...]) -> tuple[list[Layer], int]:
+def _convolutions(sample_shape: tuple[int, ...]) -> tuple[list[LayerSpec], int]:
     """Two blocks that each halve the image, and the number of values that they leave."""
     if advice := channels_last_advice(sample_shape):
         raise InputError(f"model.kind cnn: {advice}")
@@ -70,12 +70,12 @@ def _convolutions(sample_shape: tuple[int, ...]) -> tuple[list[Layer], int]:
     stack = []
     for outputs in CHANNELS:
         weights = 9 * inputs * outputs
-        convolution = Layer(
+        convolution = LayerSpec(
             "Conv2d",
             (inputs, outputs, 3, 1, 1),
             parameters=weights + outputs,
             operations=2 * weights * height * width,
         )
-        stack += [convolution, Layer("MaxPool2d", (2,)), Layer("ReLU")]
+        stack += [convolution, LayerSpec("MaxPool2d", (2,)), LayerSpec("ReLU")]
         inputs, height, width = outputs, height // 2, width // 2
     return stack, inputs * height * width

@@ -16,9 +16,9 @@ from firma_net.learning.factory import seeded, users_code
 from firma_net.learning.gradients import Autograd
 from firma_net.learning.memory import PARTS
 from firma_net.learning.model import Model
-from firma_net.learning.recipe import pickled
 from firma_net.learning.settings import ModelSettings
 from firma_net.learning.trainer import ModelProfile, Part
+from firma_net.learning.worker_config import pickled
 
 
 @torch.enable_grad()  # the caller may have turned autograd off

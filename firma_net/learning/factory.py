@@ -21,8 +21,8 @@ from firma_net.learning.settings import Factory, ModelSettings, name_of
 from firma_net.user_code import load_function
 
 _GLOBAL_GENERATORS = threading.RLock()
-_CLAIMED = WeakTensorKeyDictionary()
-_NOT_THE_USERS = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
+_USED_PARAMETERS = WeakTensorKeyDictionary()
+_LIBRARY_FOLDERS = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
 # The values that a factory can be given, each with the argument names that ask for it.
 _ARGUMENTS = {
     "features": ("features", "in_features", "num_features", "input_dim", "input_size"),
@@ -59,7 +59,7 @@ def users_code(failure: type[Exception], what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith((*_NOT_THE_USERS, "<frozen"))]
+        own = [frame for frame in frames if not frame.filename.startswith((*_LIBRARY_FOLDERS, "<frozen"))]
         lines = [*traceback.format_list(own), *traceback.format_exception_only(error)]
         raise failure(f"{what}:\n{''.join(lines).rstrip()}") from error
 
@@ -81,11 +81,11 @@ def takes_classes(model: ModelSettings) -> bool:
     return model.factory is None or "classes" in _meanings(_function(model.factory)).values()
 
 
-def claim(parameters: Sequence[Tensor]) -> None:
+def check_not_reused(parameters: Sequence[Tensor]) -> None:
     """A run must not start from what another has trained."""
-    if any(parameter in _CLAIMED for parameter in parameters):
+    if any(parameter in _USED_PARAMETERS for parameter in parameters):
         raise InputError("model.factory returned the same layers twice; it must make new ones each time")
-    _CLAIMED.update(dict.fromkeys(parameters))
+    _USED_PARAMETERS.update(dict.fromkeys(parameters))
 
 
 def _function(factory: Factory) -> Callable[..., Any]:

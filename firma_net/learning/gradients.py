@@ -45,7 +45,8 @@ def gradients_of(
     if not single_logit and not has_hooks and (dense := dense_gradients(layers, parameters, example)):
         return dense
     steps = [
-        _quick(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer for layer in layers
+        _fast_linear(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer
+        for layer in layers
     ]
     # Convolutions and pooling are faster with channels last. Users' own layers may not expect that.
     stock = all(type(each).__module__.startswith("torch.nn") for layer in layers for each in layer.modules())
@@ -56,7 +57,7 @@ def gradients_of(
     return Autograd(lambda x: reduce(lambda x, step: step(x), steps, x), parameters)
 
 
-def _quick(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+def _fast_linear(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
     def forward(x: Tensor) -> Tensor:
         # A function of our own costs autograd more, so it pays only on a product four times the size.
         large = x.ndim == 2 and kernels.is_large(x, len(x) * layer.weight.numel() // 4)

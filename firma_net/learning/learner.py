@@ -20,26 +20,26 @@ from firma_net.data.shards import Rows, Shards
 from firma_net.errors import RunError
 from firma_net.learning.factory import seeded, users_code
 from firma_net.learning.gradients import Gradients, gradients_of, stack_of
-from firma_net.learning.memory import PARTS, Layout, Moments, RunMemory
+from firma_net.learning.memory import PARTS, Moments, RunMemory, VectorLayout
 from firma_net.learning.model import Model
 from firma_net.learning.norms import PairedGradients, needs_pairs
-from firma_net.learning.optimizer import Optimizer
-from firma_net.learning.recipe import Recipe
-from firma_net.learning.samples import Samples
+from firma_net.learning.optimizer import FusedOptimizer
+from firma_net.learning.samples import SampleTensors
 from firma_net.learning.trainer import Part, Phase, Training, Vector
+from firma_net.learning.worker_config import WorkerConfig
 from firma_net.streams import derive_seed, stream
 
-SCORING_BATCH = 256
+EVALUATION_BATCH = 256
 FEATURE_BYTES = 256 << 20  # the most that is kept of a frozen extractor's output
 
 
 class Learner:
-    def __init__(self, recipe: Recipe, shards: Shards, file: IO[bytes], device: torch.device) -> None:
-        self._recipe, self._file = recipe, file
-        self._model = model = Model(recipe.model, shards, recipe.seed, device)
+    def __init__(self, config: WorkerConfig, shards: Shards, file: IO[bytes], device: torch.device) -> None:
+        self._config, self._file = config, file
+        self._model = model = Model(config.model, shards, config.seed, device)
         shape, dtype = tuple(model.example.shape[1:]), model.example.dtype
         self._train, self._test = (
-            Samples(shards, replace(split, y=model.class_columns[split.y]), shape, dtype, device)
+            SampleTensors(shards, replace(split, y=model.class_columns[split.y]), shape, dtype, device)
             for split in (shards.train, shards.test)
         )
         layers, example = stack_of(model.module), model.example.to(device)
@@ -70,14 +70,14 @@ class Learner:
 
     @cached_property
     def _memory(self) -> RunMemory:
-        return RunMemory(self._file, self._model.layout, len(self._train.rows), self._recipe.slots)
+        return RunMemory(self._file, self._model.layout, len(self._train.rows), self._config.slots)
 
     @cached_property
     def _scratch(self) -> np.ndarray:
         """Room for the state of an optimiser that does not last."""
         return np.zeros(Moments.bytes(self._model.layout.size("whole")), np.uint8)
 
-    def describe(self, slot: int) -> tuple[Layout, Vector]:
+    def describe(self, slot: int) -> tuple[VectorLayout, Vector]:
         """Asked before any training, while the model has its first weights."""
         return self._model.layout, self._model.weights()
 
@@ -88,14 +88,14 @@ class Learner:
         model, memory = self._model, self._memory
         weights, counters = memory.slot(slot), memory.counters(client)
         model.load(weights, counters)
-        occasion = f"{round}.{repeat}" if repeat else round  # each training draws its own batches
+        stream_key = f"{round}.{repeat}" if repeat else round  # each training draws its own batches
         with (
-            self._running("dropout", client, occasion),
-            users_code(RunError, f"the model failed in training client {self._recipe.shards.names[client]}"),
+            self._running("dropout", client, stream_key),
+            users_code(RunError, f"the model failed in training client {self._config.shards.names[client]}"),
         ):
             for index, phase in enumerate(training.phases):
                 moments = memory.moments(client, phase.part) if phase.lasting else self._fresh(phase.part)
-                shuffles = stream(self._recipe.seed, "shuffle", client, occasion, index)
+                shuffles = stream(self._config.seed, "shuffle", client, stream_key, index)
                 self._fit(client, phase, moments, shuffles)
             trained, rows = model.weights(), self._train.rows[client]
             accuracy = self._accuracy(self._train, rows) if training.measure_accuracy else 0.0
@@ -116,7 +116,7 @@ class Learner:
                 with self._running("scoring", client):
                     if tuning:
                         model.load(weights, model.layout.counters)
-                        shuffles = stream(self._recipe.seed, "tuning", client)
+                        shuffles = stream(self._config.seed, "tuning", client)
                         self._fit(client, tuning, self._fresh(tuning.part), shuffles)
                         if not np.isfinite(model.weights()).all():
                             model.load(weights, model.layout.counters)
@@ -138,8 +138,8 @@ class Learner:
     def _fit(self, client: int, phase: Phase, moments: Moments, shuffles: np.random.Generator) -> None:
         if not phase.epochs or not self._model.parameters(phase.part):
             return
-        rows, size = self._train.rows[client], self._recipe.training.batch_size
-        optimizer, gradients = Optimizer(self._model, phase, moments), self._gradients[phase.part]
+        rows, size = self._train.rows[client], self._config.training.batch_size
+        optimizer, gradients = FusedOptimizer(self._model, phase, moments), self._gradients[phase.part]
         if self._calls_module:
             self._model.train(phase.part)
         keys, inputs = self._inputs(rows, phase.part)
@@ -149,7 +149,7 @@ class Learner:
             for batch, y in zip(self._batches(keys[order], size), labels, strict=True):
                 found = gradients(inputs(batch), y)
                 if self._calls_module:
-                    self._model.reclaim()
+                    self._model.restore_views()
                 optimizer.step(found)
         optimizer.save()
 
@@ -164,7 +164,7 @@ class Learner:
 
         return np.arange(len(rows)), cached_features
 
-    def _accuracy(self, samples: Samples, rows: Rows) -> float:
+    def _accuracy(self, samples: SampleTensors, rows: Rows) -> float:
         if self._calls_module:
             self._model.evaluate()
         scores = self._scores(self._gradients["whole"], samples, rows).cpu().numpy()
@@ -172,8 +172,8 @@ class Learner:
             return np.nan
         return int(np.count_nonzero(scores.argmax(1) == samples.labels[rows])) / len(rows)
 
-    def _scores(self, layers: Gradients, samples: Samples, rows: Rows) -> Tensor:
-        size = SCORING_BATCH
+    def _scores(self, layers: Gradients, samples: SampleTensors, rows: Rows) -> Tensor:
+        size = EVALUATION_BATCH
         if self._paired:  # batches of equal size, since a short last one would have poor statistics
             size = math.ceil(len(rows) / math.ceil(len(rows) / size))
         return torch.cat([layers.scores(samples.x(some)) for some in self._batches(rows, size)])
@@ -181,7 +181,7 @@ class Learner:
     def _running(self, *purpose: str | int) -> AbstractContextManager[object]:
         """Seeds the generators for the module's code. If none runs, autograd can be turned off instead."""
         if self._calls_module:
-            return seeded(derive_seed(self._recipe.seed, *purpose))
+            return seeded(derive_seed(self._config.seed, *purpose))
         return torch.inference_mode()
 
     def _batches(self, rows: Rows, size: int) -> Iterator[Rows]:

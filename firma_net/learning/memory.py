@@ -16,7 +16,7 @@ PARTS: tuple[Part, ...] = get_args(Part)
 _HEADER = 64  # bytes; it keeps what follows aligned
 
 
-def nameless_file(content: bytes | memoryview = b"") -> IO[bytes]:
+def anonymous_file(content: bytes | memoryview = b"") -> IO[bytes]:
     """On Linux it lies in RAM, but outside /dev/shm, which containers keep small."""
     in_ram = hasattr(os, "memfd_create")
     file = os.fdopen(os.memfd_create("firma-net"), "r+b") if in_ram else tempfile.TemporaryFile()  # noqa: SIM115
@@ -26,7 +26,7 @@ def nameless_file(content: bytes | memoryview = b"") -> IO[bytes]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class VectorLayout:
     extractor_size: int
     head_size: int
     counters: dict[str, NDArray[Any]]  # the integer buffers that training changes, with their first values
@@ -61,7 +61,7 @@ class Moments:
 class RunMemory:
     """A flag, slots in which weights come and go, and each client's state. Only pages in use cost memory."""
 
-    def __init__(self, file: IO[bytes], layout: Layout, clients: int, slots: int) -> None:
+    def __init__(self, file: IO[bytes], layout: VectorLayout, clients: int, slots: int) -> None:
         self.layout = layout
         self._slot_bytes = _whole_pages(4 * layout.size("whole"))
         sizes = {part: _whole_pages(Moments.bytes(layout.size(part))) for part in PARTS}

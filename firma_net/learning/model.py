@@ -8,9 +8,9 @@ from torch import Tensor
 
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
-from firma_net.learning import anatomy
-from firma_net.learning.factory import claim, make_module, seeded
-from firma_net.learning.memory import Layout
+from firma_net.learning import introspection
+from firma_net.learning.factory import check_not_reused, make_module, seeded
+from firma_net.learning.memory import VectorLayout
 from firma_net.learning.norms import accept_one_sample, running_norms
 from firma_net.learning.outputs import check_logits, class_columns
 from firma_net.learning.settings import ModelSettings
@@ -25,20 +25,20 @@ class Model:
         with seeded(derive_seed(seed, "first weights")):
             self.module = make_module(settings, shards.sample_shape, len(shards.classes)).cpu().eval()
             # Lazy layers get their weights here.
-            self.example, self.logits = anatomy.fitting_example(self.module, shards)
-            self._frozen_norms = anatomy.frozen_norms(self.module)
+            self.example, self.logits = introspection.find_example_input(self.module, shards)
+            self._frozen_norms = introspection.frozen_norms(self.module)
             for norm in running_norms(self.module):
                 accept_one_sample(norm)
             self._set_modes("whole")
-            changing = anatomy.training_pass(self.module, self.example, self.logits)
+            changing = introspection.training_pass(self.module, self.example, self.logits)
             check_logits(self.logits, shards)
             self.class_columns = class_columns(self.logits.width, shards, settings)
-        self.head_names = settings.private or anatomy.output_layers(self.module, self.logits)
-        self._head_layers, head = anatomy.head(self.module, self.head_names)
+        self.head_names = settings.private or introspection.output_layers(self.module, self.logits)
+        self._head_layers, head = introspection.head(self.module, self.head_names)
         self._trainable = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         if not self._trainable:
             raise InputError("the model has no parameter that can be trained")
-        claim(self._trainable)
+        check_not_reused(self._trainable)
         self._parts: dict[Part, list[Tensor]] = {
             "extractor": [parameter for parameter in self._trainable if parameter not in head],
             "head": [parameter for parameter in self._trainable if parameter in head],
@@ -54,14 +54,14 @@ class Model:
         self.vector = torch.cat([tensor.detach().flatten() for tensor in tensors]).to(device)
         self.module.to(device)
         self._statistics: dict[str, Tensor] = {}
-        self._homes: list[tuple[Tensor, Tensor]] = []
+        self._views: list[tuple[Tensor, Tensor]] = []
         for tensor, piece in zip(tensors, self.vector.split(sizes), strict=True):  # type: ignore[no-untyped-call]
             if tensor in statistics:
                 self._statistics[statistics[tensor]] = piece.view(tensor.shape)
             else:
                 tensor.data = piece.view(tensor.shape)
-                self._homes.append((tensor, tensor.detach()))
-        self.layout = Layout(len(self.vector) - head_size, head_size, self.counters())
+                self._views.append((tensor, tensor.detach()))
+        self.layout = VectorLayout(len(self.vector) - head_size, head_size, self.counters())
         # Each of the two parts ends with its buffers.
         in_head = sum(tensor.numel() for tensor in statistics if tensor in head)
         in_extractor = sum(tensor.numel() for tensor in statistics) - in_head
@@ -72,18 +72,18 @@ class Model:
         return self._parts[part]
 
     def load(self, vector: Vector, counters: dict[str, NDArray[Any]]) -> None:
-        self.reclaim()
+        self.restore_views()
         self.vector.copy_(torch.from_numpy(vector))
         for name, values in self._statistics.items():
             self._buffer(name).detach().copy_(values)
         for name, counter in counters.items():
             self._buffer(name).copy_(torch.from_numpy(counter))
 
-    def reclaim(self) -> None:
+    def restore_views(self) -> None:
         """Bring back parameters that the module moved out of `vector`, as `weight.data = clipped` does."""
-        for parameter, home in self._homes:
-            if parameter.data_ptr() != home.data_ptr():
-                parameter.data = home.copy_(parameter.detach())
+        for parameter, view in self._views:
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.data = view.copy_(parameter.detach())
 
     def weights(self) -> Vector:
         """Valid until the model next changes."""
@@ -107,7 +107,7 @@ class Model:
             parameter.requires_grad_(False)
 
     def _buffer(self, name: str) -> Tensor:
-        return anatomy.get_buffer(self.module, name)
+        return introspection.get_buffer(self.module, name)
 
     def _set_modes(self, part: Part) -> None:
         self.module.train(part != "head")

@@ -11,7 +11,7 @@ from firma_net.learning.model import Model
 from firma_net.learning.trainer import Phase
 
 
-class Optimizer:
+class FusedOptimizer:
     """Takes over from `moments`, which are up to date again after `save`."""
 
     def __init__(self, model: Model, phase: Phase, moments: Moments) -> None:

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from firma_net.data.shards import Rows, Shards
 from firma_net.errors import InputError
+from firma_net.learning.autograd_graph import final_activation, parameter_distances
 from firma_net.learning.factory import takes_classes
-from firma_net.learning.graph import final_squashing, parameter_distances
 from firma_net.learning.settings import ModelSettings
 
-Key = str | int | None  # of a value in a module's output; None for the output itself
+OutputKey = str | int | None  # of a value in a module's output; None for the output itself
 
 
 class Logits:
@@ -28,7 +28,7 @@ class Logits:
         scores = _entries(output)[key]
         self.width = _width(scores)
         self.distances = parameter_distances(scores)
-        self.squashing = final_squashing(scores)
+        self.activation = final_activation(scores)
 
     def add_training_output(self, output: object) -> None:
         """In training, a module may return more, such as the scores of an auxiliary head."""
@@ -41,7 +41,7 @@ class Logits:
         }
         key = self._keys[True] = self._find(output, same or candidates)
         self.distances = self.distances or parameter_distances(candidates[key])
-        self.squashing = self.squashing or final_squashing(candidates[key])
+        self.activation = self.activation or final_activation(candidates[key])
 
     def __call__(self, output: object) -> Tensor:
         scores = output if isinstance(output, Tensor) else _entries(output)[self._keys[self._module.training]]
@@ -49,7 +49,7 @@ class Logits:
         # Cross-entropy of (0, z) is the binary cross-entropy of z.
         return torch.cat([torch.zeros_like(logits), logits], dim=1) if self.width == 1 else logits
 
-    def _find(self, output: object, candidates: dict[Key, Tensor]) -> Key:
+    def _find(self, output: object, candidates: dict[OutputKey, Tensor]) -> OutputKey:
         if not candidates:
             raise InputError(
                 f"the model must return one score for each of the {self._classes} classes: a tensor of shape "
@@ -63,7 +63,7 @@ class Logits:
         widths = {key: _width(candidates[key]) for key in final}
         for wanted in (self._classes, 1) if self._classes == 2 else (self._classes,):
             if fitting := [key for key in final if widths[key] == wanted]:
-                return min(fitting, key=lambda key: final_squashing(candidates[key]) is not None)
+                return min(fitting, key=lambda key: final_activation(candidates[key]) is not None)
         if len(set(widths.values())) > 1 or any(_width(candidates[key]) == self._classes for key in used):
             raise InputError(
                 f"the model returns {_describe(output)}, and it is unclear which holds the scores; "
@@ -74,10 +74,10 @@ class Logits:
 
 def check_logits(logits: Logits, shards: Shards) -> None:
     classes = len(shards.classes)
-    if logits.squashing:
+    if logits.activation:
         raise InputError(
-            f"the model ends in {logits.squashing}, so it returns probabilities. The loss takes logits and "
-            f"would squash them again, which hinders learning; remove the last {logits.squashing}"
+            f"the model ends in {logits.activation}, so it returns probabilities. The loss takes logits and "
+            f"would squash them again, which hinders learning; remove the last {logits.activation}"
         )
     # The classes of data that are not at hand are made up.
     if max(logits.width, 2) < classes and shards.train.x is not None:
@@ -114,7 +114,7 @@ def _entries(output: object) -> Mapping[Any, Any]:
     return dict(enumerate(output)) if isinstance(output, tuple | list) else {}
 
 
-def _candidates(output: object, samples: int) -> dict[Key, Tensor]:
+def _candidates(output: object, samples: int) -> dict[OutputKey, Tensor]:
     """The values that have one row of numbers for each sample."""
     return {
         key: value

@@ -7,7 +7,7 @@ from torch import Tensor
 from firma_net.data.shards import Rows, Shards, Split
 
 
-class Samples:
+class SampleTensors:
     def __init__(
         self,
         shards: Shards,
@@ -19,7 +19,7 @@ class Samples:
         assert split.x is not None
         self.rows = split.rows
         self.labels, self._x = split.y, split.x.reshape(-1, *shape)
-        self._device, self._elsewhere, self._dtype = device, device.type != "cpu", dtype
+        self._device, self._on_gpu, self._dtype = device, device.type != "cpu", dtype
         self._scaling = []
         if shards.scale is not None and dtype.is_floating_point:
             for factor in (shards.scale, 0 if shards.shift is None else shards.shift):
@@ -31,7 +31,7 @@ class Samples:
 
     def x(self, rows: Rows) -> Tensor:
         x = torch.from_numpy(self._x.take(rows, axis=0))
-        if self._elsewhere:
+        if self._on_gpu:
             x = x.to(self._device)
         if not self._scaling:
             return x if x.dtype is self._dtype else x.to(self._dtype)

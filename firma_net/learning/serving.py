@@ -42,9 +42,9 @@ class _Runs:
 
     def _learner(self, run: int) -> Learner:
         if run not in self._learners:
-            recipe_file, memory, *samples = self.files[run]
-            recipe = pickle.loads(mmap.mmap(recipe_file.fileno(), 0))
-            self._learners[run] = Learner(recipe, recipe.with_samples(samples), memory, self._device)
+            config_file, memory, *samples = self.files[run]
+            config = pickle.loads(mmap.mmap(config_file.fileno(), 0))
+            self._learners[run] = Learner(config, config.with_samples(samples), memory, self._device)
         return self._learners[run]
 
 

@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning.memory import PARTS, RunMemory
-from firma_net.learning.pool import Job, Pool
 from firma_net.learning.trainer import Part, Phase, Trained, Training, Vector, Weights
+from firma_net.learning.worker_pool import Job, WorkerPool
 
-MOST_CLIENTS_A_JOB = 128
+MAX_CLIENTS_PER_JOB = 128
 
 
 class TorchTrainer:
     """Weights are read when a worker takes the job: the caller must not change them before it is done."""
 
     def __init__(
-        self, pool: Pool, run: int, memory: RunMemory, shards: Shards, first_weights: Vector
+        self, pool: WorkerPool, run: int, memory: RunMemory, shards: Shards, first_weights: Vector
     ) -> None:
         self._pool, self._run, self._memory, self._shards = pool, run, memory, shards
         self._first_weights = first_weights
@@ -61,7 +61,7 @@ class TorchTrainer:
         copies = 1
         if pooled and not tuning:  # one model on one test set
             clients, copies = clients[:1], len(clients)
-        size = min(len(clients) // (2 * self._pool.size) + 1, MOST_CLIENTS_A_JOB)
+        size = min(len(clients) // (2 * self._pool.size) + 1, MAX_CLIENTS_PER_JOB)
         train, test, fill, parts = self._shards.train, self._shards.test, self._filler(weights), []
         for start in range(0, len(clients), size):
             some = list(clients[start : start + size])

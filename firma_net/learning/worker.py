@@ -19,7 +19,7 @@ def work(socket: int, device: str, own_process: bool = False) -> None:
         serve(connection, device)
 
 
-def _follow(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """A busy worker does not read its socket, so it would not notice that its parent was killed."""
     while os.getppid() == parent:
         time.sleep(0.2)
@@ -28,6 +28,6 @@ def _follow(parent: int) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_follow, args=[int(sys.argv[1])], daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[int(sys.argv[1])], daemon=True).start()
     gc.disable()  # there is nothing to collect in torch's import, or later among its objects
     work(int(sys.argv[2]), sys.argv[3], own_process=True)

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
-from firma_net.learning.memory import RunMemory, nameless_file
-from firma_net.learning.pool import JOBS_AHEAD, Job, Pool
-from firma_net.learning.recipe import Recipe, pickled
+from firma_net.learning.memory import RunMemory, anonymous_file
 from firma_net.learning.settings import ModelSettings, TrainingSettings
 from firma_net.learning.torch_trainer import TorchTrainer
+from firma_net.learning.worker_config import WorkerConfig, pickled
+from firma_net.learning.worker_pool import JOBS_AHEAD, Job, WorkerPool
 
-MOST_WORKERS = 256
-MOST_BY_DEFAULT = 8  # each costs some 200 MB
+MAX_WORKERS = 256
+MAX_DEFAULT_WORKERS = 8  # each costs some 200 MB
 
 
 class Workers:
@@ -35,11 +35,11 @@ class Workers:
         if count is None:
             from joblib import cpu_count  # unlike os.cpu_count, it respects affinity and CPU quotas
 
-            count = min(cpu_count(), MOST_BY_DEFAULT)
-        if not 0 <= count <= MOST_WORKERS:
-            raise InputError(f"the number of workers must be from 0 to {MOST_WORKERS}, not {count}")
+            count = min(cpu_count(), MAX_DEFAULT_WORKERS)
+        if not 0 <= count <= MAX_WORKERS:
+            raise InputError(f"the number of workers must be from 0 to {MAX_WORKERS}, not {count}")
         self.count = count
-        self._pool = Pool(count, device)
+        self._pool = WorkerPool(count, device)
         self._runs = itertools.count()
         self._memories: set[RunMemory] = set()
         self._sample_files: dict[int, IO[bytes]] = {}
@@ -76,16 +76,16 @@ class Workers:
         bare = replace(
             shards, train=replace(shards.train, x=train[:0]), test=replace(shards.test, x=test[:0])
         )
-        recipe = Recipe(
+        config = WorkerConfig(
             shards=bare, model=model, training=training, seed=seed, slots=self._pool.size * JOBS_AHEAD
         )
         run = next(self._runs)
-        with nameless_file(pickled(recipe)) as recipe_file, nameless_file() as memory_file:
-            self._pool.open_run(run, [recipe_file, memory_file, self._shared(train), self._shared(test)])
+        with anonymous_file(pickled(config)) as config_file, anonymous_file() as memory_file:
+            self._pool.open_run(run, [config_file, memory_file, self._shared(train), self._shared(test)])
             memory = None
             try:
                 layout, first_weights = self._pool.submit(Job(run, "describe")).result()
-                self._memories.add(memory := RunMemory(memory_file, layout, len(shards.names), recipe.slots))
+                self._memories.add(memory := RunMemory(memory_file, layout, len(shards.names), config.slots))
                 yield TorchTrainer(self._pool, run, memory, shards, first_weights)
             finally:
                 self._pool.close_run(run)
@@ -97,7 +97,7 @@ class Workers:
         """A file with the content of `x`, written once and kept for as long as `x` lives."""
         with self._sharing:
             if id(x) not in self._sample_files:
-                self._sample_files[id(x)] = nameless_file(np.ascontiguousarray(x).data)
+                self._sample_files[id(x)] = anonymous_file(np.ascontiguousarray(x).data)
                 weakref.finalize(x, _drop, self._sample_files, id(x))
             return self._sample_files[id(x)]
 

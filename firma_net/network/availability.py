@@ -6,18 +6,18 @@ from pathlib import Path
 from firma_net.errors import InputError
 from firma_net.network.rows import is_number, read_number, read_rows
 
-Interval = tuple[float, float]
+TimeSpan = tuple[float, float]
 
 _COLUMNS = "expected the columns node, online_from_s and online_until_s"
 
 
-def read_availability(path: Path) -> dict[str, list[Interval]]:
+def read_availability(path: Path) -> dict[str, list[TimeSpan]]:
     """Each device's intervals, in order, under its name in lower case."""
     rows = [(line, cells) for line, cells in read_rows(path) if any(cells[1:])]  # a title has one cell
     node, start, end = 0, 1, 2
     if rows and not any(map(is_number, rows[0][1])):
         node, start, end = _columns(path, rows.pop(0)[1])
-    online: dict[str, list[Interval]] = {}
+    online: dict[str, list[TimeSpan]] = {}
     for line, cells in rows:
         if len(cells) <= max(node, start, end) or not cells[node]:
             raise InputError(f"{path}, line {line}: a cell is missing; {_COLUMNS}")

@@ -9,17 +9,17 @@ from math import ceil
 from pathlib import Path
 
 from firma_net.errors import InputError
-from firma_net.network.rows import Row, is_number, read_number, read_rows
+from firma_net.network.rows import NumberedRow, is_number, read_number, read_rows
 
 MAHIMAHI_PACKET = 1500
 
 
-class Bandwidth:
+class BandwidthTrace:
     """The bytes that a link offers from time zero on, as a curve that repeats."""
 
-    def __init__(self, spells: Iterable[tuple[float, float]]) -> None:
+    def __init__(self, periods: Iterable[tuple[float, float]]) -> None:
         """`spells` are seconds, each with the bytes offered in them."""
-        seconds, offered = zip(*spells, strict=True)
+        seconds, offered = zip(*periods, strict=True)
         self._times = [0.0, *accumulate(seconds)]
         self._bytes = [0.0, *accumulate(offered)]
         self.mean_bit_rate: float = 8 * self._bytes[-1] / self._times[-1]
@@ -27,7 +27,7 @@ class Bandwidth:
     def bytes_by(self, time: float) -> float:
         loops, rest = divmod(time, self._times[-1])
         after = bisect_right(self._times, rest)
-        return loops * self._bytes[-1] + _between(self._times, self._bytes, after, rest)
+        return loops * self._bytes[-1] + _interpolate(self._times, self._bytes, after, rest)
 
     def time_of(self, offered: float) -> float:
         """The first moment by which so many bytes have been offered."""
@@ -35,18 +35,20 @@ class Bandwidth:
         loops = ceil(offered / self._bytes[-1]) - 1
         rest = min(offered - loops * self._bytes[-1], self._bytes[-1])
         after = bisect_left(self._bytes, rest)
-        return loops * self._times[-1] + (_between(self._bytes, self._times, after, rest) if after else 0.0)
+        return loops * self._times[-1] + (
+            _interpolate(self._bytes, self._times, after, rest) if after else 0.0
+        )
 
     def rate_for(self, now: float, size: float) -> float:
         """The mean bytes a second of a transfer that starts now and has the link to itself."""
         return size / max(self.time_of(self.bytes_by(now) + size) - now, 1e-9)
 
 
-def _between(xs: list[float], ys: list[float], after: int, x: float) -> float:
+def _interpolate(xs: list[float], ys: list[float], after: int, x: float) -> float:
     return ys[after - 1] + (ys[after] - ys[after - 1]) * (x - xs[after - 1]) / (xs[after] - xs[after - 1])
 
 
-def read_bandwidth(path: Path) -> Bandwidth:
+def read_bandwidth(path: Path) -> BandwidthTrace:
     rows = [(line, [cell for cell in cells if cell]) for line, cells in read_rows(path)]
     first = next((index for index, (_, cells) in enumerate(rows) if any(map(is_number, cells))), None)
     formats = "expected one column (Mahimahi's milliseconds) or two (seconds and Mbit/s)"
@@ -66,26 +68,26 @@ def read_bandwidth(path: Path) -> Bandwidth:
     for (line, _), (before, time) in zip(rows[1:], pairwise(times), strict=True):
         if time < before:
             raise InputError(f"{path}, line {line}: time goes back, from {before:g} to {time:g}")
-    spells = _mahimahi(path, rows, times) if width == 1 else _log(path, rows, times)
-    if not any(offered for _, offered in spells):
+    periods = _mahimahi(path, rows, times) if width == 1 else _log(path, rows, times)
+    if not any(offered for _, offered in periods):
         raise InputError(f"{path} never offers any bandwidth, so nothing could be sent")
-    return Bandwidth(spells)
+    return BandwidthTrace(periods)
 
 
-def _mahimahi(path: Path, rows: list[Row], times: list[float]) -> list[tuple[float, float]]:
+def _mahimahi(path: Path, rows: list[NumberedRow], times: list[float]) -> list[tuple[float, float]]:
     for (line, _), time in zip(rows, times, strict=True):
         if not time.is_integer():
             raise InputError(f"{path}, line {line}: a Mahimahi trace holds whole milliseconds, not {time:g}")
-    spells, before = [], 0.0
+    periods, before = [], 0.0
     for time, packets in Counter(max(time, 1.0) for time in times).items():
         if time - before > 1:
-            spells.append(((time - before - 1) / 1000, 0.0))
-        spells.append((0.001, packets * MAHIMAHI_PACKET))
+            periods.append(((time - before - 1) / 1000, 0.0))
+        periods.append((0.001, packets * MAHIMAHI_PACKET))
         before = time
-    return spells
+    return periods
 
 
-def _log(path: Path, rows: list[Row], times: list[float]) -> list[tuple[float, float]]:
+def _log(path: Path, rows: list[NumberedRow], times: list[float]) -> list[tuple[float, float]]:
     """A rate holds until the next line's time; the last one as long as the one before it."""
     rates = [read_number(cells[1], path, f"line {line}") * 1e6 / 8 for line, cells in rows]
     lengths = [after - before for before, after in pairwise(times)]

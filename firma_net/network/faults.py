@@ -12,30 +12,30 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from firma_net.errors import InputError
-from firma_net.network.availability import Interval, read_availability
-from firma_net.network.settings import OR_ONE_WORD, Pair
+from firma_net.network.availability import TimeSpan, read_availability
+from firma_net.network.settings import OR_ONE_WORD, NodePair
 from firma_net.settings import SERVER, NodeName, Settings, UserFile
 from firma_net.streams import stream
 from firma_net.units import Seconds
 
-Spell = Annotated[Seconds, Field(gt=0)]
+PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 
 
-class Outage(Settings):
+class TimedFault(Settings):
     at: Seconds = Field(description="When it begins, in simulated time.")
-    duration: Spell | None = Field(None, description="How long it lasts; without one, for good.")
+    duration: PositiveSeconds | None = Field(None, description="How long it lasts; without one, for good.")
 
     @property
-    def interval(self) -> Interval:
+    def interval(self) -> TimeSpan:
         return self.at, inf if self.duration is None else self.at + self.duration
 
 
-class Dropout(Outage):
+class Dropout(TimedFault):
     node: NodeName = Field(description="The client that goes offline, or server.")
 
 
-class Cut(Outage):
-    between: Pair | None = Field(None, description="Two nodes that cannot reach each other.")
+class Cut(TimedFault):
+    between: NodePair | None = Field(None, description="Two nodes that cannot reach each other.")
     groups: tuple[tuple[NodeName, ...], ...] | None = Field(
         None, description="Groups that cannot reach each other; the nodes not named form one more."
     )
@@ -53,15 +53,15 @@ class Cut(Outage):
 
 
 class Churn(Settings):
-    online: Spell = Field(description="Mean time for which a client stays online.")
-    offline: Spell = Field(description="Mean time for which it stays away.")
+    online: PositiveSeconds = Field(description="Mean time for which a client stays online.")
+    offline: PositiveSeconds = Field(description="Mean time for which it stays away.")
 
 
 class Availability(Settings):
     model_config = OR_ONE_WORD
 
     file: UserFile = Field(description="A table of node, online_from_s and online_until_s.")
-    repeat: Spell | None = Field(
+    repeat: PositiveSeconds | None = Field(
         None, description="Start the file again after this long; else a node's last interval is its last."
     )
     deal: bool = Field(
@@ -100,7 +100,7 @@ class Faults:
         seed: int,
     ) -> None:
         self._churn, self._availability, self._names, self._seed = churn, availability, names, seed
-        self._dropouts: dict[str, list[Interval]] = {}
+        self._dropouts: dict[str, list[TimeSpan]] = {}
         for dropout in sorted(dropouts, key=lambda dropout: dropout.interval):
             self._dropouts.setdefault(dropout.node, []).append(dropout.interval)
         index = {name: node for node, name in enumerate(names)}
@@ -110,17 +110,17 @@ class Faults:
     def files(self) -> list[Path]:
         return [self._availability.file] if self._availability else []
 
-    def outages(self, node: int) -> Iterator[Interval]:
+    def outages(self, node: int) -> Iterator[TimeSpan]:
         """The node's times offline, in order and apart, perhaps endless. One for good ends at inf."""
         name = self._names[node]
-        sources: list[Iterable[Interval]] = [self._dropouts.get(name, ())]
+        sources: list[Iterable[TimeSpan]] = [self._dropouts.get(name, ())]
         if self._churn and name != SERVER:
             sources.append(self._churned(self._churn, name))
         if self._availability and name in self._online:
             sources.append(_gaps(self._online[name], self._availability.repeat))
-        return _joined(heapq.merge(*sources))
+        return _merged(heapq.merge(*sources))
 
-    def _churned(self, churn: Churn, name: str) -> Iterator[Interval]:
+    def _churned(self, churn: Churn, name: str) -> Iterator[TimeSpan]:
         rng, end = stream(self._seed, "churn", name), 0.0
         while True:
             start = end + rng.exponential(churn.online)
@@ -140,7 +140,7 @@ def _partition(cut: Cut, index: Mapping[str, int]) -> Partition:
     return Partition(start, end, description=f"partition {' | '.join(labels)}", sides=sides, rest=len(groups))
 
 
-def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[Interval]]:
+def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[TimeSpan]]:
     online = read_availability(availability.file)
     matched = {SERVER: online.pop(SERVER)} if SERVER in online else {}
     devices = list(online.values())
@@ -157,7 +157,7 @@ def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[I
     return matched
 
 
-def _joined(intervals: Iterable[Interval]) -> Iterator[Interval]:
+def _merged(intervals: Iterable[TimeSpan]) -> Iterator[TimeSpan]:
     """Intervals ordered by start, with those that touch made one and empty ones left out."""
     start = end = 0.0
     for next_start, next_end in intervals:
@@ -172,15 +172,15 @@ def _joined(intervals: Iterable[Interval]) -> Iterator[Interval]:
         yield start, end
 
 
-def _gaps(online: list[Interval], period: float | None) -> Iterator[Interval]:
-    spells = list(
-        _joined((start, min(end, period or inf)) for start, end in online if start < (period or inf))
+def _gaps(online: list[TimeSpan], period: float | None) -> Iterator[TimeSpan]:
+    periods = list(
+        _merged((start, min(end, period or inf)) for start, end in online if start < (period or inf))
     )
-    if spells == [(0, period)]:
+    if periods == [(0, period)]:
         return
     since = 0.0
-    for loop in count() if period and spells else [0]:
-        for start, end in spells:
+    for loop in count() if period and periods else [0]:
+        for start, end in periods:
             offset = loop * (period or 0)
             if offset + start > since:
                 yield since, offset + start

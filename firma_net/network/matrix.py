@@ -12,7 +12,7 @@ from firma_net.network.settings import MatrixSettings
 from firma_net.settings import nearest
 from firma_net.units import TIME
 
-Table = dict[str, dict[str, Any]]
+DelayTable = dict[str, dict[str, Any]]
 
 _NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 
@@ -65,7 +65,7 @@ def _key(region: str) -> str:
     return region.strip().lower()
 
 
-def _once_each(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     pairs = list(pairs)
     for name, count in Counter(_key(name) for name, _ in pairs).items():
         if count > 1:
@@ -73,9 +73,9 @@ def _once_each(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _read_json(path: Path) -> Table:
+def _read_json(path: Path) -> DelayTable:
     try:
-        table = json.loads(read_text(path), object_pairs_hook=lambda pairs: _once_each(path, pairs))
+        table = json.loads(read_text(path), object_pairs_hook=lambda pairs: _unique_keys(path, pairs))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if isinstance(table, dict) and isinstance(table.get("data"), dict):
@@ -85,7 +85,7 @@ def _read_json(path: Path) -> Table:
     return table
 
 
-def _read_csv(path: Path) -> Table:
+def _read_csv(path: Path) -> DelayTable:
     rows = [(line, cells) for line, cells in read_rows(path) if any(cells[1:])]  # a title has one cell
     if not rows:
         return {}
@@ -101,5 +101,5 @@ def _read_csv(path: Path) -> Table:
     table = []
     for _, (source, *delays) in body:
         row = [(target, delay) for target, delay in zip(targets, delays, strict=False) if target]
-        table.append((source, _once_each(path, row)))
-    return _once_each(path, table)
+        table.append((source, _unique_keys(path, row)))
+    return _unique_keys(path, table)

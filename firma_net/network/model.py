@@ -18,7 +18,7 @@ from firma_net.network.link import Link
 from firma_net.network.matrix import LatencyMatrix
 from firma_net.network.settings import NetworkSettings, draw
 from firma_net.network.stream import Stream
-from firma_net.network.tcp import Window
+from firma_net.network.tcp import CongestionWindow
 from firma_net.settings import SERVER, mistake_from
 from firma_net.streams import stream
 
@@ -36,8 +36,8 @@ class Network:
         read = cache(read_bandwidth)
 
         def column(key: str) -> list[Any]:
-            figures = (settings.node_figure(key, node, name, seed) for node, name in enumerate(names))
-            return [read(figure) if isinstance(figure, Path) else figure for figure in figures]
+            parameters = (settings.node_parameter(key, node, name, seed) for node, name in enumerate(names))
+            return [read(parameter) if isinstance(parameter, Path) else parameter for parameter in parameters]
 
         self._uplinks = [Link(clock, rate) for rate in column("uplink")]
         self._downlinks = [Link(clock, rate) for rate in column("downlink")]
@@ -64,18 +64,18 @@ class Network:
         delays = (
             _draws(lambda rng: rng.normal(0, jitter, 32), self._seed, "jitter", *name) if jitter else None
         )
-        window = Window(latency + back, loss, gaps)
+        window = CongestionWindow(latency + back, loss, gaps)
         return Stream(self._clock, self._uplinks[source], self._downlinks[target], window, latency, delays)
 
     def _path(self, source: int, target: int) -> list[float]:
-        figures: list[Any] = list(map(max, self._ends[source], self._ends[target]))
+        parameters: list[Any] = list(map(max, self._ends[source], self._ends[target]))
         if self._matrix:
-            figures[0] = max(figures[0], self._matrix.latency(source, target))
+            parameters[0] = max(parameters[0], self._matrix.latency(source, target))
         if self._pairs and (pair := self._pairs.get(frozenset((self._names[source], self._names[target])))):
             for index, key in enumerate(PATH_KEYS):
                 if getattr(pair, key) is not None:
-                    figures[index] = draw([pair], key, 0, "\0".join(sorted(pair.between)), self._seed)
-        return figures
+                    parameters[index] = draw([pair], key, 0, "\0".join(sorted(pair.between)), self._seed)
+        return parameters
 
 
 def _draws(batch: Callable[[np.random.Generator], Any], seed: int, *purpose: str | int) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from firma_net.errors import InputError
 
 MAX_BYTES = 100 * 10**6
 
-Row = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 
 
 def read_text(path: Path) -> str:
@@ -23,7 +23,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path) -> list[NumberedRow]:
     """Cells parted by tabs, semicolons, commas or spaces. Blank lines and `#` comments are left out."""
     numbered = enumerate(read_text(path).splitlines(), 1)
     lines = [(number, line) for number, line in numbered if line.strip(' \t,;"')[:1] not in ("", "#")]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from firma_net.network.figures import (
+from firma_net.network.parameters import (
     DEVICE_PRESETS,
     LINK_KEYS,
     LINK_PRESETS,
@@ -16,14 +16,14 @@ from firma_net.network.figures import (
     DevicePreset,
     Distribution,
     Downlink,
-    Figure,
+    LinkParameter,
     LinkPreset,
-    Loss,
+    PacketLoss,
     Presets,
     Speed,
-    Traces,
+    TraceFiles,
     Uplink,
-    chance,
+    uniform_draw,
 )
 from firma_net.settings import SERVER, Caseless, NodeName, Settings, UserFile
 from firma_net.units import Seconds
@@ -36,11 +36,11 @@ def _two_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 OR_ONE_WORD = ConfigDict(json_schema_extra={"type": ["object", "string"]})
-Pair = Annotated[tuple[NodeName, ...], AfterValidator(_two_nodes)]
+NodePair = Annotated[tuple[NodeName, ...], AfterValidator(_two_nodes)]
 Region = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
 
-class Figures(Settings):
+class ParameterSection(Settings):
     """A section whose figures a preset may supply. A figure left at None comes from the layer below."""
 
     model_config = OR_ONE_WORD
@@ -54,23 +54,25 @@ class Figures(Settings):
             is_speed = "speed" in cls.model_fields and "flop" in given.lower()
             given = {"speed" if is_speed else "preset": given}
         if isinstance(given, Mapping) and given.get("preset") is not None:
-            figures = dict.fromkeys(next(iter(cls.presets.values())))
-            if all(given.get(key) is not None for key in figures):
-                raise ValueError(f"the preset would do nothing beside {', '.join(figures)}; leave some out")
-            return {**figures, **given}
+            parameters = dict.fromkeys(next(iter(cls.presets.values())))
+            if all(given.get(key) is not None for key in parameters):
+                raise ValueError(
+                    f"the preset would do nothing beside {', '.join(parameters)}; leave some out"
+                )
+            return {**parameters, **given}
         if isinstance(given, Mapping) and given.get("latency_matrix") is not None:
             return {"latency": 0, **given}
         return given
 
-    def figure(self, key: str, node: int, seed: int) -> Figure | None:
+    def parameter(self, key: str, node: int, seed: int) -> LinkParameter | None:
         """The figure as this section states it: itself, or the name of the node's preset."""
-        figure: Figure | None = getattr(self, key)
+        parameter: LinkParameter | None = getattr(self, key)
         preset: str | dict[str, float] | None = getattr(self, "preset", None)
-        if figure is not None:
-            return figure
+        if parameter is not None:
+            return parameter
         if isinstance(preset, dict):
             # Irrational steps keep any number of clients close to the shares, and mix them along a ring.
-            offset = chance(seed, "preset", type(self).__name__)  # renaming a section changes its draws
+            offset = uniform_draw(seed, "preset", type(self).__name__)  # renaming a section changes its draws
             place = (offset + node * self.step) % 1 * sum(preset.values())
             names = sorted(preset)
             ends = accumulate(preset[name] for name in names)
@@ -79,37 +81,41 @@ class Figures(Settings):
         return preset or default
 
     def varies(self, key: str) -> bool:
-        figure = getattr(self, key)
-        return isinstance(getattr(self, "preset", None) if figure is None else figure, dict | Distribution)
+        parameter = getattr(self, key)
+        return isinstance(
+            getattr(self, "preset", None) if parameter is None else parameter, dict | Distribution
+        )
 
 
-def draw(layers: Sequence[Figures | None], key: str, node: int, name: str, seed: int) -> float | Path:
+def draw(
+    layers: Sequence[ParameterSection | None], key: str, node: int, name: str, seed: int
+) -> float | Path:
     """A node's figure from the first layer that has one: a number, or the file of its trace."""
     for layer in layers:
-        figure = layer.figure(key, node, seed) if layer else None
-        if layer is None or figure is None:
+        parameter = layer.parameter(key, node, seed) if layer else None
+        if layer is None or parameter is None:
             continue
-        if isinstance(figure, str):
-            return layer.presets[figure][key]
-        if isinstance(figure, Traces):
-            return figure.files[0 if name == SERVER else node % len(figure.files)]
-        if isinstance(figure, Distribution):
-            figure = figure.quantile(chance(seed, key, name))
-        return min(figure, MAX_LOSS) if key == "loss" else figure
+        if isinstance(parameter, str):
+            return layer.presets[parameter][key]
+        if isinstance(parameter, TraceFiles):
+            return parameter.files[0 if name == SERVER else node % len(parameter.files)]
+        if isinstance(parameter, Distribution):
+            parameter = parameter.quantile(uniform_draw(seed, key, name))
+        return min(parameter, MAX_LOSS) if key == "loss" else parameter
     return 0.0
 
 
-class PathFigures(Figures):
+class PathParameters(ParameterSection):
     latency: Delay = Field(None, description="One-way delay.")
     jitter: Delay = Field(None, description="Standard deviation of a message's delay.")
-    loss: Loss = Field(None, description="Share of packets lost, and sent again.")
+    loss: PacketLoss = Field(None, description="Share of packets lost, and sent again.")
 
 
-class PairSettings(PathFigures):
-    between: Pair = Field(description="The two nodes whose path this is, in both directions.")
+class PairSettings(PathParameters):
+    between: NodePair = Field(description="The two nodes whose path this is, in both directions.")
 
 
-class NodeLink(PathFigures):
+class NodeLink(PathParameters):
     preset: LinkPreset = Field(None, description="Typical figures for those not given here.")
     uplink: Uplink = Field(None, description="Rate at which the node can send.")
     downlink: Downlink = Field(None, description="Rate at which the node can receive.")
@@ -145,7 +151,7 @@ def _move_server(given: Any) -> Any:
     return given
 
 
-class NetworkSettings(Figures):
+class NetworkSettings(ParameterSection):
     preset: LinkPreset = Field(
         None,
         description=f"Typical figures for those not given: {', '.join(LINK_PRESETS)}, or shares of them.",
@@ -154,7 +160,7 @@ class NetworkSettings(Figures):
     downlink: Downlink = Field(100e6, description="Rate at which each client can receive.")
     latency: Delay = Field(0.02, description="One-way delay; a path has the worse of its two ends'.")
     jitter: Delay = Field(0.0, description="Standard deviation of a message's delay.")
-    loss: Loss = Field(0.0, description="Share of packets lost, and sent again.")
+    loss: PacketLoss = Field(0.0, description="Share of packets lost, and sent again.")
     server: ServerLink = Field(default_factory=ServerLink, description="The server's own link.")
     nodes: dict[NodeName, NodeLink] = Field({}, description="Figures of single nodes, by number or name.")
     links: tuple[PairSettings, ...] = Field((), description="Latency, jitter and loss of single pairs.")
@@ -176,23 +182,25 @@ class NetworkSettings(Figures):
 
     def files(self) -> list[Path]:
         """The trace files that the section reads."""
-        figures = [
+        parameters = [
             getattr(layer, key) for layer in (self, self.server, *self.nodes.values()) for key in LINK_KEYS
         ]
-        files = [file for figure in figures if isinstance(figure, Traces) for file in figure.files]
+        files = [
+            file for parameter in parameters if isinstance(parameter, TraceFiles) for file in parameter.files
+        ]
         if self.latency_matrix:
             files.append(self.latency_matrix.file)
         return list(dict.fromkeys(files))
 
-    def node_figure(self, key: str, node: int, name: str, seed: int) -> float | Path:
-        layers: list[Figures | None] = [self.nodes.get(name), self]
+    def node_parameter(self, key: str, node: int, name: str, seed: int) -> float | Path:
+        layers: list[ParameterSection | None] = [self.nodes.get(name), self]
         if name == SERVER:
             # A path has its worse end's figure, so an unlucky draw for the server would hide every client's.
             layers = [self.server, None if self.varies(key) else self]
         return draw(layers, key, node, name, seed)
 
 
-class Device(Figures):
+class Device(ParameterSection):
     presets: ClassVar[Presets] = DEVICE_PRESETS
     step: ClassVar[float] = 2**0.5 - 1  # not the links' step, so that the two mixes are independent
 

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from math import inf, nextafter
 
 from firma_net.network.clock import Clock, Timer
-from firma_net.network.link import Claim, Link
-from firma_net.network.tcp import HEADER, SEGMENT, Window
+from firma_net.network.link import Flow, Link
+from firma_net.network.tcp import HEADER, SEGMENT, CongestionWindow
 
 
 class Transfer:
     """`sent_bytes` (of `size`) and `wire_bytes` are right once it has arrived, and while it is paused."""
 
     __slots__ = (
-        "_arrives", "_lacking", "_leaves", "_on_arrival", "_paused_at", "_start", "_stream", "_timer",
+        "_arrives", "_leaves", "_on_arrival", "_paused_at", "_remaining", "_start", "_stream", "_timer",
         "_total", "sent_bytes", "size", "wire_bytes",
     )  # fmt: skip
 
@@ -35,8 +35,8 @@ class Transfer:
         stream = self._stream
         self._paused_at = now = stream._clock.now
         if self._leaves == inf:
-            self._lacking = stream._withdraw(now)
-            progress = stream._progress(now - self._start, max(self._lacking))
+            self._remaining = stream._remove_flows(now)
+            progress = stream._progress(now - self._start, max(self._remaining))
         else:
             self._timer.cancel()
             progress = (now - self._start) / (self._leaves - self._start) if now < self._leaves else 1.0
@@ -53,15 +53,15 @@ class Transfer:
         self.sent_bytes, self.wire_bytes = self.size, self._total
         self._start += now - paused_at
         if self._leaves == inf:
-            stream._claim(now, *self._lacking)
+            stream._add_flows(now, *self._remaining)
             return
         leaving = paused_at < self._leaves
         self._leaves = now + (self._leaves - paused_at)
-        self._travel(now, now + (self._arrives - paused_at))
+        self._schedule_arrival(now, now + (self._arrives - paused_at))
         if leaving:
             stream._free(now, self._leaves)
 
-    def _travel(self, now: float, arrives: float) -> None:
+    def _schedule_arrival(self, now: float, arrives: float) -> None:
         stream = self._stream
         delay = _delay(now, arrives if arrives > stream._last_arrival else stream._last_arrival)
         stream._last_arrival = self._arrives = now + delay
@@ -73,8 +73,8 @@ class Transfer:
 
 class Stream:
     __slots__ = (
-        "_claims", "_clock", "_downlink", "_free_at", "_jitter", "_last_arrival", "_latency", "_on_ready",
-        "_pace", "_ready_timer", "_segments", "_sending", "_size", "_uplink", "_window", "round_trip",
+        "_clock", "_downlink", "_flows", "_free_at", "_jitter", "_last_arrival", "_latency", "_on_ready",
+        "_rate_cap", "_ready_timer", "_segments", "_sending", "_size", "_uplink", "_window", "round_trip",
     )  # fmt: skip
 
     def __init__(
@@ -82,7 +82,7 @@ class Stream:
         clock: Clock,
         uplink: Link,
         downlink: Link,
-        window: Window,
+        window: CongestionWindow,
         latency: float,
         jitter: Iterator[float] | None,
     ) -> None:
@@ -112,13 +112,13 @@ class Stream:
         up = uplink.trace.rate_for(now, wire) if uplink.trace else uplink.capacity
         down = downlink.trace.rate_for(now, wire) if downlink.trace else downlink.capacity
         rate = up if up < down else down
-        self._pace = rate * window.open(now, now - self._free_at, segments, rate * segments / wire)
+        self._rate_cap = rate * window.open(now, now - self._free_at, segments, rate * segments / wire)
         if window.lost:
             wire += wire * window.lost // segments
         self._size, self._free_at = wire, inf
         total = int(wire) + (segments + 1) // 2 * HEADER
         self._sending = transfer = Transfer(self, size, total, now, on_arrival)
-        self._claim(now, wire, wire)
+        self._add_flows(now, wire, wire)
         return transfer
 
     def reset(self) -> None:
@@ -127,15 +127,15 @@ class Stream:
         self._window.reset()
         self._free_at, self._on_ready = -inf, None
 
-    def _claim(self, now: float, up: float, down: float) -> None:
-        self._claims: tuple[Claim, Claim] = (
-            self._uplink.claim(now, up, self._pace),
-            self._downlink.claim(now, down, self._pace),
+    def _add_flows(self, now: float, up: float, down: float) -> None:
+        self._flows: tuple[Flow, Flow] = (
+            self._uplink.add_flow(now, up, self._rate_cap),
+            self._downlink.add_flow(now, down, self._rate_cap),
         )
         self._wait_for_links()
 
     def _wait_for_links(self) -> None:
-        now, (up, down) = self._clock.now, self._claims
+        now, (up, down) = self._clock.now, self._flows
         if up.pending and self._uplink.watch(now, up, self._wait_for_links):
             return
         if down.pending and self._downlink.watch(now, down, self._wait_for_links):
@@ -143,22 +143,22 @@ class Stream:
         transfer = self._sending
         del self._sending  # lest an idle stream keep its last message alive
         start = transfer._start
-        alone = self._size / self._pace
+        alone = self._size / self._rate_cap
         leaves = start + self._window.close(
             start, now - start if now - start > alone else alone, self._segments
         )
         transfer._leaves = leaves = leaves if leaves > now else now
         latency = max(self._latency + next(self._jitter), 0.0) if self._jitter else self._latency
         self._free(now, leaves)
-        transfer._travel(now, leaves + self._window.late + latency)
+        transfer._schedule_arrival(now, leaves + self._window.late + latency)
 
-    def _withdraw(self, now: float) -> tuple[float, float]:
-        return self._uplink.withdraw(now, self._claims[0]), self._downlink.withdraw(now, self._claims[1])
+    def _remove_flows(self, now: float) -> tuple[float, float]:
+        return self._uplink.remove_flow(now, self._flows[0]), self._downlink.remove_flow(now, self._flows[1])
 
-    def _progress(self, elapsed: float, lacking: float) -> float:
+    def _progress(self, elapsed: float, remaining: float) -> float:
         """How far the transfer on the links has come: no further than they, or the window, allow."""
-        alone = self._window.duration(self._size / self._pace, self._segments)
-        return max(0.0, min(1 - lacking / self._size, elapsed / alone))
+        alone = self._window.duration(self._size / self._rate_cap, self._segments)
+        return max(0.0, min(1 - remaining / self._size, elapsed / alone))
 
     def _hold(self, leaving: bool) -> None:
         self._last_arrival = -inf  # resuming sets it again

@@ -14,24 +14,25 @@ from firma_net.streams import stream
 
 SEGMENT = 1448
 HEADER = 54  # TCP with timestamps, IP and framing; also the size of an acknowledgement
-FIRST_WINDOW = 10.0
+INITIAL_WINDOW = 10.0
 MIN_TIMEOUT, MAX_TIMEOUT = 0.2, 60.0
 DUPLICATE_ACKS = 3  # with fewer segments behind a lost one, only a timeout finds it
 BACK_OFF = 0.7  # CUBIC's β
 RENO_GROWTH = 3 * (1 - BACK_OFF) / (1 + BACK_OFF)  # segments a round trip in CUBIC's Reno-friendly region
 CUBIC_C = 0.4
-QUEUE = 0.005  # seconds of standing queue that CoDel allows
-PATIENCE = 0.1  # seconds for which it bears a longer one
-DROP_GAP = PATIENCE / 2  # between its drops after that: PATIENCE / √count, taken at the fourth
+CODEL_TARGET = 0.005  # seconds of standing queue that CoDel allows
+CODEL_INTERVAL = 0.1  # seconds for which it bears a longer one
+DROP_GAP = CODEL_INTERVAL / 2  # between its drops after that: PATIENCE / √count, taken at the fourth
 SAMPLED_LOSSES = 96  # in one transfer; the rest of it goes at the sawtooth's mean rate
 
 
-class Window:
+class CongestionWindow:
     """Call `open` as a transfer starts, and `close` when the links have served it."""
 
     __slots__ = (
-        "_after", "_gaps", "_held", "_least", "_loss", "_opening", "_plain", "_room", "_round_ends",
-        "_size", "_threshold", "_until_loss", "_wait", "_waiting", "late", "lost", "round_trip",
+        "_gaps", "_link_seconds", "_loss", "_loss_seconds", "_min_seconds", "_room", "_round_ends", "_size",
+        "_size_after_loss", "_slow_start_segments", "_threshold", "_until_loss", "_wait", "_waiting", "late",
+        "lost", "round_trip",
     )  # fmt: skip
 
     def __init__(self, round_trip: float, loss: float, gaps: Iterator[int]) -> None:
@@ -41,7 +42,7 @@ class Window:
         self.reset()
 
     def reset(self) -> None:
-        self._size = self._room = FIRST_WINDOW  # room: what may still be sent before the round ends
+        self._size = self._room = INITIAL_WINDOW  # room: what may still be sent before the round ends
         self._threshold = inf  # the size at which slow start ends
         self._round_ends = -inf
 
@@ -52,14 +53,14 @@ class Window:
             used = self._size - self._room
             if 2 * used > self._size and self._size < self._threshold:
                 self._size = min(2 * used, self._threshold)
-            if idle > (timeout := round_trip + MIN_TIMEOUT) and self._size > FIRST_WINDOW:
+            if idle > (timeout := round_trip + MIN_TIMEOUT) and self._size > INITIAL_WINDOW:
                 # Halved for each timeout of idleness, as in RFC 2861 and Linux.
-                self._size = max(self._size * 0.5 ** (idle // timeout), FIRST_WINDOW)
+                self._size = max(self._size * 0.5 ** (idle // timeout), INITIAL_WINDOW)
             self._room, self._round_ends = self._size, now + round_trip
         self._wait = self._round_ends - now
-        self._opening: float = segments  # those sent in slow start
+        self._slow_start_segments: float = segments  # those sent in slow start
         self.lost = 0
-        self._least = self._held = self._waiting = self._after = 0.0
+        self._min_seconds = self._loss_seconds = self._waiting = self._size_after_loss = 0.0
         if segments < self._until_loss and self._threshold == inf:
             self._until_loss -= segments
             return 1.0
@@ -79,20 +80,20 @@ class Window:
 
         # Every segment acknowledged in slow start lets two more go, until a loss is noticed.
         grown = min(losses[0] - 1 if losses else segments, max(self._threshold - self._size, 0))
-        self._opening = opening = min(self._room + 2 * grown, segments - skipped)
+        self._slow_start_segments = in_slow_start = min(self._room + 2 * grown, segments - skipped)
         seconds, self._waiting, size = _sawtooth(
-            self.round_trip, self._loss, rate, self._size + grown, opening, segments - skipped, losses
+            self.round_trip, self._loss, rate, self._size + grown, in_slow_start, segments - skipped, losses
         )
         if skipped:
             self.lost += round(skipped * self._loss / (1 - self._loss))
             seconds += skipped * _mean_seconds(self.round_trip, self._loss, rate)
-        if losses or opening < segments:
-            self._after = size
-        busy = seconds + (opening + self.lost) / rate
-        self._least = busy + self._slow_start(opening, rate)[0]
-        self._plain = plain = (segments + self.lost) / rate
-        self._held = busy - plain  # what losses add to the links' time
-        return plain / busy
+        if losses or in_slow_start < segments:
+            self._size_after_loss = size
+        busy = seconds + (in_slow_start + self.lost) / rate
+        self._min_seconds = busy + self._slow_start(in_slow_start, rate)[0]
+        self._link_seconds = link_seconds = (segments + self.lost) / rate
+        self._loss_seconds = busy - link_seconds  # what losses add to the links' time
+        return link_seconds / busy
 
     def duration(self, busy: float, segments: int) -> float:
         """Seconds until the last segment leaves, if the links take `busy` seconds over the transfer."""
@@ -104,21 +105,24 @@ class Window:
         `late` is then the seconds by which resends delay its arrival, but not the next transfer's start.
         """
         seconds, self.late, rounds, self._size, self._room = self._finish(busy, segments)
-        if self._after:
-            self._size, self._threshold = self._after, 0.75 * self._after  # as RFC 2861 keeps it
+        if self._size_after_loss:
+            self._size, self._threshold = (
+                self._size_after_loss,
+                0.75 * self._size_after_loss,
+            )  # as RFC 2861 keeps it
             self._room, self._round_ends = 0.0, start + seconds + self.round_trip
         else:
             self._round_ends = start + self._wait + rounds * self.round_trip
         return seconds
 
     def _finish(self, busy: float, segments: int) -> tuple[float, float, int, float, float]:
-        stall, rounds, size, room = self._slow_start(self._opening, (segments + self.lost) / busy)
-        seconds = busy + stall if busy + stall > self._least else self._least
+        stall, rounds, size, room = self._slow_start(self._slow_start_segments, (segments + self.lost) / busy)
+        seconds = busy + stall if busy + stall > self._min_seconds else self._min_seconds
         # A window that loss keeps small fills no queue.
-        queued = max(busy - self._held, self._plain) if self._held else busy
-        dry, late = _queue_drops(self.round_trip, segments / queued, segments, self._size)
+        queued = max(busy - self._loss_seconds, self._link_seconds) if self._loss_seconds else busy
+        unused, late = _queue_drops(self.round_trip, segments / queued, segments, self._size)
         weight = queued / busy
-        return seconds + self._waiting + dry * weight, late * weight, rounds, size, room
+        return seconds + self._waiting + unused * weight, late * weight, rounds, size, room
 
     def _slow_start(self, segments: float, rate: float) -> tuple[float, int, float, float]:
         """Seconds of waiting for acknowledgements, the rounds added, the last window and its room."""
@@ -138,10 +142,12 @@ class Window:
 
 def _queue_drops(round_trip: float, rate: float, segments: int, size: float) -> tuple[float, float]:
     """The mean cost of CoDel's drops: seconds for which the link runs dry, and seconds of late resends."""
-    full, borne = rate * round_trip, rate * (QUEUE + PATIENCE)
+    full, tolerated = rate * round_trip, rate * (CODEL_TARGET + CODEL_INTERVAL)
     # A queue stands once a window fills the path, or outlasts CoDel's patience by itself.
-    unqueued = 2 * (full if full < borne else borne) - size
-    exposed = segments - 1 - borne - (unqueued if unqueued > 0 else 0.0)  # a lone segment is never dropped
+    unqueued = 2 * (full if full < tolerated else tolerated) - size
+    exposed = (
+        segments - 1 - tolerated - (unqueued if unqueued > 0 else 0.0)
+    )  # a lone segment is never dropped
     if exposed <= 0 or not round_trip:
         return 0.0, 0.0
 
@@ -149,16 +155,16 @@ def _queue_drops(round_trip: float, rate: float, segments: int, size: float) -> 
     late = round_trip - DROP_GAP / 2 if round_trip > DROP_GAP else round_trip * round_trip / (2 * DROP_GAP)
     timeouts = (DUPLICATE_ACKS - 1) / (rate * DROP_GAP)
     late += (round_trip + MIN_TIMEOUT) * (timeouts if timeouts < 1 else 1.0)
-    if exposed < rate * PATIENCE:  # phased in, so that times have no steps
-        late *= exposed / (rate * PATIENCE)
+    if exposed < rate * CODEL_INTERVAL:  # phased in, so that times have no steps
+        late *= exposed / (rate * CODEL_INTERVAL)
 
     # Once slow start has heard of a drop, the window is a sawtooth whose troughs may not fill the path.
-    sawing = segments - 2 * (2 * full + rate * PATIENCE)
-    peak = full + rate * QUEUE + RENO_GROWTH * (1 + PATIENCE / round_trip)
+    in_sawtooth = segments - 2 * (2 * full + rate * CODEL_INTERVAL)
+    peak = full + rate * CODEL_TARGET + RENO_GROWTH * (1 + CODEL_INTERVAL / round_trip)
     trough = BACK_OFF * peak
-    if sawing <= 0 or trough >= full:
+    if in_sawtooth <= 0 or trough >= full:
         return 0.0, late
-    return sawing / rate * (full - trough) * (full - trough) / (peak * peak - trough * trough), late
+    return in_sawtooth / rate * (full - trough) * (full - trough) / (peak * peak - trough * trough), late
 
 
 def _sawtooth(
@@ -168,7 +174,7 @@ def _sawtooth(
     growth = _growth(round_trip, loss)
     round_trip += 2 / rate  # an acknowledgement waits for two whole segments
     full, timeout = rate * round_trip, round_trip + MIN_TIMEOUT
-    ceiling = full if full > FIRST_WINDOW else FIRST_WINDOW
+    ceiling = full if full > INITIAL_WINDOW else INITIAL_WINDOW
     seconds = waiting = tail = noticed = 0.0
     previous, next_timeout, before = 0.0, timeout, size
     for at in (*losses, inf):
@@ -218,6 +224,6 @@ def _mean_seconds(round_trip: float, loss: float, rate: float) -> float:
     shares = [(rank + 0.5) / 400 for rank in range(400)]
     stream(0, "gaps").shuffle(shares)
     losses = list(accumulate((int(log1p(-share) / log1p(-loss)) for share in shares), initial=1))
-    size = min(sqrt(3 * _growth(round_trip, loss) / loss), max(rate * round_trip, FIRST_WINDOW))
+    size = min(sqrt(3 * _growth(round_trip, loss) / loss), max(rate * round_trip, INITIAL_WINDOW))
     sending, waiting, _ = _sawtooth(round_trip, loss, rate, size, 0, losses[-1] + DUPLICATE_ACKS, losses)
     return (sending + waiting) / (losses[-1] + DUPLICATE_ACKS)

@@ -30,7 +30,7 @@ def parse(text: str, where: str) -> Document:
         root = yaml.compose(text)
         if root:
             _check_size(root, {}, 0)
-            document.data = _Reader(yaml, document).read(root, ())
+            document.data = _NodeReader(yaml, document).read(root, ())
     except (RecursionError, MaxDepthExceededError):
         raise InputError(f"{where} is nested more than {MAX_DEPTH} deep, or an alias holds itself") from None
     except MarkedYAMLError as error:
@@ -67,7 +67,7 @@ def _check_size(node: Node, sizes: dict[int, int], depth: int) -> int:
 
 
 @dataclass
-class _Reader:
+class _NodeReader:
     yaml: YAML
     document: Document
 

@@ -121,12 +121,12 @@ def _resolve_nodes(data: dict[str, Any], context: dict[str, Any]) -> list[Mistak
 def _with_key_hint(error: ErrorDetails) -> ErrorDetails:
     """If an unknown key is valid elsewhere in a scenario, the message says where."""
     path = key_path(error)
-    if error["type"] == "extra_forbidden" and path[0] != "protocols" and (section := _home_of(path)):
+    if error["type"] == "extra_forbidden" and path[0] != "protocols" and (section := _section_hint(path)):
         return {**error, "msg": f"unknown key here; it belongs {section}"}
     return error
 
 
-def _home_of(path: KeyPath) -> str | None:
+def _section_hint(path: KeyPath) -> str | None:
     """Where a key belongs that was put at the top, or in the wrong section."""
     if len(path) > 2:
         return None

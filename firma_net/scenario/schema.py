@@ -7,12 +7,12 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 
 from firma_net.data.settings import PartitionSettings
 from firma_net.network.faults import Availability
-from firma_net.network.settings import Figures
+from firma_net.network.settings import ParameterSection
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.scenario.model import Scenario
 from firma_net.wire.codecs import CodecSettings
 
-_ALSO_A_WORD = (Figures, CodecSettings, PartitionSettings, Availability)
+_ALSO_A_WORD = (ParameterSection, CodecSettings, PartitionSettings, Availability)
 
 
 class _AsTyped(GenerateJsonSchema):

@@ -76,14 +76,14 @@ def _unevenness(places: Sequence[float]) -> float:
 def _short_names(values: Sequence[Any]) -> tuple[str, ...]:
     mappings = [value for value in values if isinstance(value, Mapping)]
 
-    def telling(value: Any) -> Any:
+    def distinguishing(value: Any) -> Any:
         """Without the entries that all the mappings share."""
         if not isinstance(value, Mapping) or len(mappings) < 2:
             return value
         return {k: v for k, v in value.items() if k in _NAMING or any(m.get(k) != v for m in mappings)}
 
     for with_keys in (False, True):
-        names = tuple(_describe(telling(value), with_keys) for value in values)
+        names = tuple(_describe(distinguishing(value), with_keys) for value in values)
         if len(set(names)) == len(names):
             return names
     return tuple(map(identity, values))

@@ -119,7 +119,7 @@ def check_each(cases: Iterable[tuple[Varied, T]], check: Callable[[Varied, T], N
 def _check_points(
     draft: Draft, values: Mapping[str, list[Any]], origin: str
 ) -> list[tuple[Varied, Scenario]]:
-    labels = _lasting_labels(draft, values)
+    labels = _stable_labels(draft, values)
     points: dict[str, tuple[Varied, Scenario]] = {}
 
     def check(varied: Varied, _: None) -> None:
@@ -127,11 +127,11 @@ def _check_points(
         scenario = draft.changed(varied, origin).changed(labels).check()
         if scenario.data.in_memory and not values.keys() & {"data", "data.source"}:
             draft = draft.changed({"data.source": scenario.data.source})  # gathered once, for all points
-        twin, _scenario = points.setdefault(scenario.model_dump_json(), (varied, scenario))
-        if twin is not varied:
-            if not (keys := [key for key in varied if varied[key] != twin[key]]):
+        duplicate, _scenario = points.setdefault(scenario.model_dump_json(), (varied, scenario))
+        if duplicate is not varied:
+            if not (keys := [key for key in varied if varied[key] != duplicate[key]]):
                 keys = [key for key, listed in values.items() if listed.count(varied[key]) > 1]
-            first, second = (describe({key: point[key] for key in keys}) for point in (twin, varied))
+            first, second = (describe({key: point[key] for key in keys}) for point in (duplicate, varied))
             text = f"{second} gives the same scenario as {first}; leave one out"
             raise SettingsError("the sweep", [Mistake(origin=origin, text=text)])
 
@@ -140,7 +140,7 @@ def _check_points(
     return list(points.values())
 
 
-def _lasting_labels(draft: Draft, keys: Iterable[str]) -> dict[str, str]:
+def _stable_labels(draft: Draft, keys: Iterable[str]) -> dict[str, str]:
     """Overrides that keep each protocol's label while its options vary."""
     paths = [path for key in keys for path in assign(draft.data, key, None)[1] if path[0] == "protocols"]
     if not paths or any(len(path) < 3 for path in paths) or "protocols" not in draft.data:

@@ -76,7 +76,7 @@ def test_closed_forms_equal_torchs_counter(make_shards, given):
     assert profile_model(model, shards) == replace(profile_model(counted, shards), head_layers=())
 
 
-def test_a_size_alone_is_a_profile_model():
+def test_a_size_alone_gives_a_profile():
     found = profile_model(ModelSettings(parameters="7e9"), None)
     assert (found.extractor_size, found.forward_operations) == (7 * 10**9, 14e9)
     assert found.step_operations == {"head": 14e9, "extractor": 42e9, "whole": 42e9}

@@ -14,7 +14,7 @@ SIZE = 1448 * 1000
 WIRE = 1502 * 1000 + 54 * 500
 
 
-class LocalExecutor:
+class Rig:
     def __init__(self, seed=0, **settings):
         self.clock = Clock()
         self.network = Network(self.clock, NetworkSettings(**settings), ["0", "1", "2", "server"], seed)
@@ -39,37 +39,37 @@ class LocalExecutor:
 
 
 def time_of(sizes, **settings):
-    bench = LocalExecutor(**settings)
-    bench.send_in_turn(sizes)
-    return bench.finish()[-1]
+    rig = Rig(**settings)
+    rig.send_in_turn(sizes)
+    return rig.finish()[-1]
 
 
 def test_wire_bytes_count_headers_and_acknowledgements():
-    bench = LocalExecutor()
-    transfer = bench.send(SIZE)
-    bench.finish()
+    rig = Rig()
+    transfer = rig.send(SIZE)
+    rig.finish()
     assert (transfer.size, transfer.sent_bytes, transfer.wire_bytes) == (SIZE, SIZE, WIRE)
 
 
 @pytest.mark.parametrize(("size", "count"), [(1448, 4000), (SIZE // 10, 100), (100 * SIZE, 1)])
 def test_lost_segments_are_sent_again(size, count):
-    bench = LocalExecutor(loss="20%")
+    rig = Rig(loss="20%")
     for _ in range(count):
-        bench.send(size)
-        bench.clock.run()
+        rig.send(size)
+        rig.clock.run()
     segments = size // 1448
-    resent = sum(each.wire_bytes - 1502 * segments - 54 * -(-segments // 2) for each in bench.arrivals) / 1502
+    resent = sum(each.wire_bytes - 1502 * segments - 54 * -(-segments // 2) for each in rig.arrivals) / 1502
     assert resent == approx(segments * count * 0.2 / 0.8, rel=0.1)
 
 
 def test_ready_comes_one_latency_before_arrival():
-    bench, ready = LocalExecutor(), []
-    bench.send(SIZE // 10)
-    assert not bench.stream.ready
-    bench.stream.when_ready(lambda: ready.append((bench.clock.now, bench.stream.ready)))
-    [arrival] = bench.finish()
+    rig, ready = Rig(), []
+    rig.send(SIZE // 10)
+    assert not rig.stream.ready
+    rig.stream.when_ready(lambda: ready.append((rig.clock.now, rig.stream.ready)))
+    [arrival] = rig.finish()
     assert ready == [(approx(arrival - 0.02), True)]
-    assert bench.stream.round_trip == 0.04
+    assert rig.stream.round_trip == 0.04
 
 
 @pytest.mark.parametrize("parts", [2, 10, 200])
@@ -85,53 +85,53 @@ def test_late_resends_do_not_hold_up_the_next_transfer():
 
 @pytest.mark.parametrize(("idle", "least", "most"), [(0.15, 0, 0.5), (2, 0.5, 0.9), (5, 0.999, 1.001)])
 def test_the_window_shrinks_back_over_an_idle_spell(idle, least, most):
-    bench = LocalExecutor(latency="100 ms", uplink="100 Mbit/s")
-    bench.send(SIZE)
-    [first] = bench.finish()
-    bench.clock.run(first + idle)
-    bench.send(SIZE)
-    second = bench.finish()[1] - first - idle
+    rig = Rig(latency="100 ms", uplink="100 Mbit/s")
+    rig.send(SIZE)
+    [first] = rig.finish()
+    rig.clock.run(first + idle)
+    rig.send(SIZE)
+    second = rig.finish()[1] - first - idle
     assert least < second / first < most
 
 
 def test_jitter_never_reorders_a_stream():
-    bench = LocalExecutor(jitter="50 ms")
-    bench.send_in_turn(range(1, 300))
-    bench.finish()
-    assert [transfer.size for transfer in bench.arrivals] == list(range(1, 300))
+    rig = Rig(jitter="50 ms")
+    rig.send_in_turn(range(1, 300))
+    rig.finish()
+    assert [transfer.size for transfer in rig.arrivals] == list(range(1, 300))
 
 
 @pytest.mark.parametrize("loss", ["0%", "2%"])
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.9, 0.999])
 def test_a_pause_adds_its_own_length_at_any_stage(share, loss):
     settings = {"latency": "100 ms", "loss": loss}
-    bench, left = LocalExecutor(**settings), []
-    bench.send(SIZE)
-    bench.stream.when_ready(lambda: left.append(bench.clock.now))
-    [alone] = bench.finish()
-    bench = LocalExecutor(**settings)
-    transfer = bench.send(SIZE)
-    bench.clock.run(share * alone)
+    rig, left = Rig(**settings), []
+    rig.send(SIZE)
+    rig.stream.when_ready(lambda: left.append(rig.clock.now))
+    [alone] = rig.finish()
+    rig = Rig(**settings)
+    transfer = rig.send(SIZE)
+    rig.clock.run(share * alone)
     transfer.pause()
     assert transfer.sent_bytes == approx(SIZE * min(1, share * alone / left[0]), abs=2)
-    bench.clock.run(share * alone + 100)
-    assert bench.stream.ready == (transfer.sent_bytes == SIZE)
+    rig.clock.run(share * alone + 100)
+    assert rig.stream.ready == (transfer.sent_bytes == SIZE)
     transfer.resume()
-    assert bench.finish() == approx([alone + 100])
-    assert transfer.sent_bytes == SIZE and bench.stream.ready
+    assert rig.finish() == approx([alone + 100])
+    assert transfer.sent_bytes == SIZE and rig.stream.ready
 
 
 def test_a_paused_transfer_leaves_its_share_and_a_reset_drops_it():
-    bench = LocalExecutor(latency=0, uplink="12.016 Mbit/s")  # SIZE a second
-    dropped = bench.send(SIZE)
-    bench.send(SIZE, bench.network.stream(0, 2))
-    bench.stream.when_ready(pytest.fail)
-    bench.clock.run(1)
+    rig = Rig(latency=0, uplink="12.016 Mbit/s")  # SIZE a second
+    dropped = rig.send(SIZE)
+    rig.send(SIZE, rig.network.stream(0, 2))
+    rig.stream.when_ready(pytest.fail)
+    rig.clock.run(1)
     dropped.pause()
-    bench.stream.reset()
-    bench.clock.run(5)
-    bench.send(SIZE)
-    assert bench.finish() == approx([1.5, 6])
+    rig.stream.reset()
+    rig.clock.run(5)
+    rig.send(SIZE)
+    assert rig.finish() == approx([1.5, 6])
     assert (dropped.sent_bytes, dropped.wire_bytes) == approx((SIZE / 2, WIRE / 2), abs=1)
 
 
@@ -139,7 +139,7 @@ def test_a_paused_transfer_leaves_its_share_and_a_reset_drops_it():
 def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path):
     rng = random.Random(seed)
     (tmp_path / "trace").write_text("0 5\n0.1 0\n0.3 40\n")
-    bench = LocalExecutor(
+    rig = Rig(
         seed,
         uplink={"choice": ["2 Mbit/s", "20 Mbit/s"]},
         latency=rng.choice(["0 ms", "30 ms"]),
@@ -151,32 +151,32 @@ def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path
     def talk(stream, sent):
         for _ in range(12):
             if not stream.ready:
-                ready = bench.clock.event()
+                ready = rig.clock.event()
                 stream.when_ready(ready.succeed)
                 yield ready
             while not stream.ready or paused[stream]:
-                yield bench.clock.timeout(0.01)
-            sent.append(bench.send(rng.choice([0, 90, 20_000, 200_000]), stream))
+                yield rig.clock.timeout(0.01)
+            sent.append(rig.send(rng.choice([0, 90, 20_000, 200_000]), stream))
 
     def interrupt(stream, sent):
         for _ in range(10):
-            yield bench.clock.timeout(rng.choice([0, rng.random() / 2]))
+            yield rig.clock.timeout(rng.choice([0, rng.random() / 2]))
             paused[stream] = True
-            under_way = [transfer for transfer in sent if transfer not in bench.arrivals]
+            under_way = [transfer for transfer in sent if transfer not in rig.arrivals]
             for transfer in under_way:
                 transfer.pause()
                 assert 0 <= transfer.sent_bytes <= transfer.size
-            yield bench.clock.timeout(rng.choice([0, 1e-3, rng.random()]))
+            yield rig.clock.timeout(rng.choice([0, 1e-3, rng.random()]))
             for transfer in under_way:
-                assert transfer not in bench.arrivals
+                assert transfer not in rig.arrivals
                 transfer.resume()
             paused[stream] = False
 
-    logs = {bench.network.stream(a, b): [] for a in range(4) for b in range(4) if a != b}
+    logs = {rig.network.stream(a, b): [] for a in range(4) for b in range(4) if a != b}
     paused = dict.fromkeys(logs, False)
     for stream, sent in logs.items():
-        bench.clock.process(talk(stream, sent))
-        bench.clock.process(interrupt(stream, sent))
-    assert len(bench.finish()) == 12 * len(logs)
+        rig.clock.process(talk(stream, sent))
+        rig.clock.process(interrupt(stream, sent))
+    assert len(rig.finish()) == 12 * len(logs)
     for sent in logs.values():
-        assert [transfer for transfer in bench.arrivals if transfer in sent] == sent
+        assert [transfer for transfer in rig.arrivals if transfer in sent] == sent

@@ -18,7 +18,7 @@ from firma_net.units import Seconds
 
 LOOPBACK = "127.0.0.1"
 FIRST_PORT = 7600
-MOST_NODES = 1000
+MAX_NODES = 1000
 
 
 class Address(NamedTuple):
@@ -130,8 +130,8 @@ def find_node(name: str, names: Sequence[str]) -> int:
 
 def peers_template(names: Sequence[str], own_data: bool) -> str:
     """All nodes on loopback, so that nothing is open to the network until somebody says so."""
-    if len(names) > MOST_NODES:
-        raise InputError(f"a real federation has at most {MOST_NODES:,} nodes, and this one {len(names):,}")
+    if len(names) > MAX_NODES:
+        raise InputError(f"a real federation has at most {MAX_NODES:,} nodes, and this one {len(names):,}")
     nodes = {name: str(Address(LOOPBACK, FIRST_PORT + index)) for index, name in enumerate(names)}
     text = io.StringIO()
     text.write("# Put in each node's host:port, and give every site the same file.\n")

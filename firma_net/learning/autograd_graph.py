@@ -7,7 +7,7 @@ import re
 from torch import Tensor
 from torch.autograd.graph import Node
 
-_SQUASHING = ("Softmax", "Sigmoid")
+_PROBABILITY_ACTIVATIONS = ("Softmax", "Sigmoid")
 _KEEP_PROBABILITIES = re.compile(
     "View|UnsafeView|Reshape.*|Squeeze|Unsqueeze|Select|Slice|T|Transpose|Permute|ToCopy|Clone|Alias|Clamp.*"
     "|Mean|Stack|Cat"
@@ -31,13 +31,13 @@ def parameter_distances(output: Tensor) -> dict[Tensor, int]:
         seen.add(node)
         if hasattr(node, "variable"):
             distances[node.variable] = distance
-        step = _GATE_DISTANCE if _operation(node) in _SQUASHING else 1
+        step = _GATE_DISTANCE if _operation(node) in _PROBABILITY_ACTIVATIONS else 1
         for source in _sources(node):
             heapq.heappush(queue, (distance + step, next(order), source))
     return distances
 
 
-def final_squashing(output: Tensor) -> str | None:
+def final_activation(output: Tensor) -> str | None:
     """Softmax or Sigmoid, if `output` holds the probabilities that one of them gave."""
     node = output.grad_fn
     while node and _KEEP_PROBABILITIES.fullmatch(_operation(node)):
@@ -46,7 +46,7 @@ def final_squashing(output: Tensor) -> str | None:
         return None
     if _operation(node) == "Exp" and _operation(_sources(node)[0]) == "LogSoftmax":
         return "Softmax"
-    return _operation(node) if _operation(node) in _SQUASHING else None
+    return _operation(node) if _operation(node) in _PROBABILITY_ACTIVATIONS else None
 
 
 def _operation(node: Node) -> str:

@@ -16,9 +16,9 @@ def names(clients):
     return [*map(str, range(clients)), "server"]
 
 
-def figures(section, key, clients=3, seed=0):
+def parameters(section, key, clients=3, seed=0):
     settings = NetworkSettings.model_validate(section)
-    return [settings.node_figure(key, node, name, seed) for node, name in enumerate(names(clients))]
+    return [settings.node_parameter(key, node, name, seed) for node, name in enumerate(names(clients))]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def figures(section, key, clients=3, seed=0):
     ],
 )
 def test_the_nearest_setting_wins(section, key, expected):
-    assert figures(section, key) == expected
+    assert parameters(section, key) == expected
 
 
 @pytest.mark.parametrize(
@@ -54,16 +54,18 @@ def test_the_nearest_setting_wins(section, key, expected):
     ],
 )
 def test_a_draw_depends_only_on_seed_node_and_key(distribution, middle):
-    many = figures({"uplink": distribution}, "uplink", 2000)
+    many = parameters({"uplink": distribution}, "uplink", 2000)
     assert median(many) == approx(middle, rel=0.1)
-    assert figures({"uplink": distribution, "downlink": distribution}, "uplink", 20)[:20] == many[:20]
-    assert figures({"downlink": distribution}, "downlink", 20)[:20] != many[:20]
-    assert figures({"uplink": distribution}, "uplink", 20, seed=1)[:20] != many[:20]
+    assert parameters({"uplink": distribution, "downlink": distribution}, "uplink", 20)[:20] == many[:20]
+    assert parameters({"downlink": distribution}, "downlink", 20)[:20] != many[:20]
+    assert parameters({"uplink": distribution}, "uplink", 20, seed=1)[:20] != many[:20]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_mixed_fleet_keeps_its_shares_and_whole_presets(seed):
-    pairs = list(zip(figures(MIXED, "uplink", 100, seed), figures(MIXED, "latency", 100, seed), strict=True))
+    pairs = list(
+        zip(parameters(MIXED, "uplink", 100, seed), parameters(MIXED, "latency", 100, seed), strict=True)
+    )
     assert Counter(pairs[:-1]) == approx({(10e6, 0.035): 70, (1e6, 0.075): 30}, abs=2)
 
 

@@ -18,8 +18,8 @@ Presets = Mapping[str, Mapping[str, float]]
 
 LINK_KEYS = ("uplink", "downlink", "latency", "jitter", "loss")
 LINK_PRESETS: Presets = {
-    name: dict(zip(LINK_KEYS, figures, strict=True))
-    for name, figures in {
+    name: dict(zip(LINK_KEYS, parameters, strict=True))
+    for name, parameters in {
         "lan": (1e9, 1e9, 0.00025, 0.0, 0.0),
         "fibre": (300e6, 300e6, 0.005, 0.0005, 0.0),
         "cable": (20e6, 200e6, 0.012, 0.002, 0.0001),
@@ -48,7 +48,7 @@ MAX_LOSS = 0.99
 MAX_SIGMA = 5
 
 
-def chance(seed: int, *purpose: str) -> float:
+def uniform_draw(seed: int, *purpose: str) -> float:
     """One number between 0 and 1 from a named stream, without the cost of a generator."""
     return ((derive_seed(seed, *purpose) >> 11) + 0.5) / 2**52
 
@@ -70,11 +70,11 @@ class Distribution:
 
 
 @dataclass(frozen=True)
-class Traces:
+class TraceFiles:
     files: tuple[Path, ...]
 
 
-Figure = float | str | Distribution | Traces
+LinkParameter = float | str | Distribution | TraceFiles
 
 
 def preset_name(value: object, presets: Presets) -> str:
@@ -85,7 +85,7 @@ def preset_name(value: object, presets: Presets) -> str:
 
 
 @dataclass(frozen=True)
-class Reader:
+class ParameterFormat:
     """Reads and writes the figure called `key`."""
 
     key: str
@@ -96,8 +96,8 @@ class Reader:
     def kinds(self) -> list[str]:
         return [*SHAPES, "trace"] if self.dimension is RATE else [*SHAPES]
 
-    def read(self, value: object, info: ValidationInfo) -> Figure | None:
-        if value is None or isinstance(value, Distribution | Traces):
+    def read(self, value: object, info: ValidationInfo) -> LinkParameter | None:
+        if value is None or isinstance(value, Distribution | TraceFiles):
             return value
         if isinstance(value, str) and re.fullmatch(r"\s*([a-z]+|\dg)\s*", value, re.IGNORECASE):
             return preset_name(value, self.presets)
@@ -111,13 +111,17 @@ class Reader:
             raise ValueError(f"unknown key '{key}'; {nearest(kind, self.kinds)}")
         return self._traces(given, info) if kind == "trace" else self._distribution(kind, given)
 
-    def write(self, figure: Figure | None) -> Any:
-        if isinstance(figure, Traces):
-            return {"trace": [str(file) for file in figure.files]}
-        if isinstance(figure, Distribution):
-            values: list[object] = [self.dimension.write(value) for value in figure.values]
-            return {figure.shape: [values[0], figure.values[1]] if figure.shape == "log_normal" else values}
-        return self.dimension.write(figure) if isinstance(figure, float) else figure
+    def write(self, parameter: LinkParameter | None) -> Any:
+        if isinstance(parameter, TraceFiles):
+            return {"trace": [str(file) for file in parameter.files]}
+        if isinstance(parameter, Distribution):
+            values: list[object] = [self.dimension.write(value) for value in parameter.values]
+            return {
+                parameter.shape: [values[0], parameter.values[1]]
+                if parameter.shape == "log_normal"
+                else values
+            }
+        return self.dimension.write(parameter) if isinstance(parameter, float) else parameter
 
     def _amount(self, value: object) -> float:
         amount = self.dimension.parse(value)
@@ -143,7 +147,7 @@ class Reader:
             raise ValueError(f"the first value of {shape} must be above zero")
         return Distribution(shape, values)
 
-    def _traces(self, given: object, info: ValidationInfo) -> Traces:
+    def _traces(self, given: object, info: ValidationInfo) -> TraceFiles:
         files = []
         for name in given if isinstance(given, list | tuple) and given else [given]:
             if not isinstance(name, str | Path):
@@ -153,7 +157,7 @@ class Reader:
             if not found or not found[0].is_file():
                 raise ValueError(f"there is no {self.key} trace at {path}")
             files += found
-        return Traces(tuple(files))
+        return TraceFiles(tuple(files))
 
     def _is_trace(self, path: Path) -> bool:
         other_way = ".down" if self.key == "uplink" else ".up"
@@ -161,14 +165,18 @@ class Reader:
         return path.is_file() and not is_note and path.suffix != other_way
 
 
-def _figure(key: str, dimension: Dimension, presets: Presets = LINK_PRESETS) -> tuple[object, ...]:
-    reader = Reader(key, dimension, presets)
+def _parameter(key: str, dimension: Dimension, presets: Presets = LINK_PRESETS) -> tuple[object, ...]:
+    parameter_format = ParameterFormat(key, dimension, presets)
     schema = {
         "type": ["string", "number", "object", "null"],
         "title": f"{dimension.name}, preset or distribution",
-        "propertyNames": {"enum": reader.kinds},
+        "propertyNames": {"enum": parameter_format.kinds},
     }
-    return PlainValidator(reader.read), PlainSerializer(reader.write), WithJsonSchema(schema)
+    return (
+        PlainValidator(parameter_format.read),
+        PlainSerializer(parameter_format.write),
+        WithJsonSchema(schema),
+    )
 
 
 def _preset(presets: Presets) -> tuple[object, ...]:
@@ -189,10 +197,10 @@ def _preset(presets: Presets) -> tuple[object, ...]:
     return PlainValidator(read), PlainSerializer(write), WithJsonSchema(schema)
 
 
-Uplink = Annotated[Figure | None, *_figure("uplink", RATE)]
-Downlink = Annotated[Figure | None, *_figure("downlink", RATE)]
-Delay = Annotated[Figure | None, *_figure("delay", TIME)]
-Loss = Annotated[Figure | None, *_figure("loss", FRACTION)]
-Speed = Annotated[Figure | None, *_figure("speed", SPEED, DEVICE_PRESETS)]
+Uplink = Annotated[LinkParameter | None, *_parameter("uplink", RATE)]
+Downlink = Annotated[LinkParameter | None, *_parameter("downlink", RATE)]
+Delay = Annotated[LinkParameter | None, *_parameter("delay", TIME)]
+PacketLoss = Annotated[LinkParameter | None, *_parameter("loss", FRACTION)]
+Speed = Annotated[LinkParameter | None, *_parameter("speed", SPEED, DEVICE_PRESETS)]
 LinkPreset = Annotated[str | dict[str, float] | None, *_preset(LINK_PRESETS)]
 DevicePreset = Annotated[str | dict[str, float] | None, *_preset(DEVICE_PRESETS)]

@@ -85,14 +85,14 @@ class _Worker:
         if self.process:
             self.process.kill()
 
-    def fate(self) -> str:
+    def exit_reason(self) -> str:
         code = self.process.wait() if self.process else 1
         if code == -signal.SIGKILL:
             return "a training worker was killed, perhaps for lack of memory; fewer --workers need less"
         return f"a training worker died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
 
 
-class Pool:
+class WorkerPool:
     """With a count of 0, the one worker is a thread of this process."""
 
     def __init__(self, count: int, device: str) -> None:
@@ -130,7 +130,7 @@ class Pool:
                 job.future.set_exception(RunError(self.failure or "the run has ended"))
             else:
                 self._waiting.append(job)
-                self._hand_out()
+                self._dispatch()
         return job.future
 
     def close(self) -> None:
@@ -140,7 +140,7 @@ class Pool:
             if each.thread:
                 each.thread.join()
 
-    def _hand_out(self) -> None:
+    def _dispatch(self) -> None:
         while self._waiting and (able := [each for each in self._workers if each.free_slots]):
             chosen = min(able, key=lambda each: each.load)
             if chosen.jobs and chosen.load[0] + self._waiting[0].samples > SAMPLES_AHEAD:
@@ -166,16 +166,16 @@ class Pool:
     def _listen(self, to: _Worker) -> None:
         try:
             while True:
-                self._settle(to, *to.connection.recv())
+                self._finish_job(to, *to.connection.recv())
         except (EOFError, OSError):
-            self._fail(to.fate())
+            self._fail(to.exit_reason())
         except Exception as error:  # out of memory, say: nobody may be left waiting
             self._fail(f"a training job's result was lost: {error!r}")
         with self._lock:
             to.connection.close()
             to.socket.close()
 
-    def _settle(self, by: _Worker, answer: object, error: Exception | None) -> None:
+    def _finish_job(self, by: _Worker, answer: object, error: Exception | None) -> None:
         with self._lock:
             if self.failure:
                 return
@@ -185,7 +185,7 @@ class Pool:
             result = None if error else job.collect(slot, answer)
             by.jobs.popleft()
             by.free_slots.append(slot)
-            self._hand_out()
+            self._dispatch()
         if error:
             job.future.set_exception(error)
         else:

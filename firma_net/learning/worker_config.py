@@ -23,7 +23,7 @@ _BY_VALUE = threading.Lock()  # cloudpickle has one register of modules
 
 
 @dataclass(frozen=True)
-class Recipe:
+class WorkerConfig:
     shards: Shards  # with no rows in x: the samples lie in shared files
     model: ModelSettings
     training: TrainingSettings
@@ -40,7 +40,7 @@ class Recipe:
         return replace(self.shards, train=splits[0], test=splits[1])
 
 
-def pickled(value: Recipe | ModelSettings) -> bytes:
+def pickled(value: WorkerConfig | ModelSettings) -> bytes:
     """A factory that a worker could not import, such as one from a notebook or a script, goes by value."""
     import cloudpickle
 
@@ -50,7 +50,7 @@ def pickled(value: Recipe | ModelSettings) -> bytes:
                 return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
-    factory = (value.model if isinstance(value, Recipe) else value).factory
+    factory = (value.model if isinstance(value, WorkerConfig) else value).factory
     module = inspect.getmodule(factory) if callable(factory) else None
     with _BY_VALUE, ExitStack() as undo:
         if module and not _importable(module):

@@ -14,11 +14,11 @@ from firma_net.learning.builtin import channels_last_advice
 from firma_net.learning.factory import users_code
 from firma_net.learning.norms import running_norms
 from firma_net.learning.outputs import Logits
-from firma_net.learning.samples import Samples
+from firma_net.learning.samples import SampleTensors
 from firma_net.settings import nearest
 
 
-def fitting_example(module: nn.Module, shards: Shards) -> tuple[Tensor, Logits]:
+def find_example_input(module: nn.Module, shards: Shards) -> tuple[Tensor, Logits]:
     """A few samples in the type and shape that the module takes: as they are, flat, or with one channel."""
     shape, dtypes = shards.sample_shape, _input_types(module, shards)
     failures: dict[str, str] = {}  # by cause, so that each is told once
@@ -54,7 +54,7 @@ def _example(shards: Shards, shape: tuple[int, ...], dtype: torch.dtype) -> Tens
     rows = np.arange(4) % len(shards.train.y)
     if shards.train.x is None:
         return torch.ones((len(rows), *shape), dtype=dtype)  # token 0 is often padding
-    return Samples(shards, shards.train, shape, dtype, torch.device("cpu")).x(rows)
+    return SampleTensors(shards, shards.train, shape, dtype, torch.device("cpu")).x(rows)
 
 
 def output_layers(module: nn.Module, logits: Logits) -> tuple[str, ...]:
@@ -104,7 +104,7 @@ def head(module: nn.Module, private: tuple[str, ...]) -> tuple[list[nn.Module], 
     parameters = dict(module.named_parameters(remove_duplicate=False))
     for name in private:
         if name not in layers and name not in parameters:
-            valid = [name for name, layer in layers.items() if name and _learns(layer)]
+            valid = [name for name, layer in layers.items() if name and _is_trainable(layer)]
             raise InputError(f"model.private: the model has no layer '{name}'; {nearest(name, valid)}")
         if name in layers and not [*layers[name].parameters(), *layers[name].buffers()]:
             raise InputError(f"model.private: layer '{name}' is {layers[name]}, which has no weights")
@@ -114,7 +114,7 @@ def head(module: nn.Module, private: tuple[str, ...]) -> tuple[list[nn.Module], 
 
 
 def frozen_norms(module: nn.Module) -> set[nn.Module]:
-    frozen = (layer for layer in module.modules() if list(layer.parameters()) and not _learns(layer))
+    frozen = (layer for layer in module.modules() if list(layer.parameters()) and not _is_trainable(layer))
     return {norm for layer in frozen for norm in running_norms(layer)}
 
 
@@ -148,5 +148,5 @@ def training_pass(module: nn.Module, example: Tensor, logits: Logits) -> list[st
     return changing
 
 
-def _learns(layer: nn.Module) -> bool:
+def _is_trainable(layer: nn.Module) -> bool:
     return any(parameter.requires_grad for parameter in layer.parameters())
