@@ -58,7 +58,7 @@ class RunError(RuntimeError):
 
 
 def users_traceback(error: BaseException) -> str:
-    """The error's traceback, from the first frame on that is not firma-net's."""
+    """The error's traceback, starting at the first frame outside firma-net."""
     frames = error.__traceback__
     while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(Path(__file__).parent):
         frames = frames.tb_next

@@ -1,7 +1,7 @@
-"""What every section of a scenario is made of.
+"""The base class, field types and error wording that all sections of a scenario share.
 
-Validators read two things from pydantic's context: `folder`, from which paths count, and `nodes`, the names
-that a node may have. Without a context, paths count from the working directory and any name passes.
+Validators read two things from pydantic's context: `folder`, the base of relative paths, and `nodes`, the
+valid node names. Without a context, paths are relative to the working directory and any name is valid.
 """
 
 import difflib
@@ -49,7 +49,7 @@ class Settings(BaseModel):
     """A frozen section that refuses unknown keys. A field's description is its line in the reference."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-    unsupported_keys: ClassVar[Mapping[str, str]] = {}  # those that users expect, each with why it is absent
+    unsupported_keys: ClassVar[Mapping[str, str]] = {}  # keys that users may try, each with the reason
 
     @model_validator(mode="wrap")
     @classmethod
@@ -90,7 +90,7 @@ def mistake_from(error: ErrorDetails, *, section: KeyPath = (), show_value: bool
 
 
 def nearest(word: str, valid: Collection[str]) -> str:
-    """The end of a message about a wrong `word`: the likely one, or else those that are valid."""
+    """The hint for a wrong `word`: the closest valid word, or else a list of the valid ones."""
     if close := difflib.get_close_matches(word.lower(), valid, n=1):
         return f"did you mean '{close[0]}'?"
     names = list(valid)

@@ -1,4 +1,4 @@
-"""One seed, named random streams: what one purpose draws never moves another's numbers."""
+"""Derives independent, named random streams from one seed. Drawing from one never affects another."""
 
 import hashlib
 

@@ -1,6 +1,6 @@
-"""Quantities as people type them, read into seconds, bit/s, FLOP/s and fractions, and written back.
+"""Parses quantities into seconds, bit/s, FLOP/s and fractions, and formats them.
 
-What could mean two things is refused by name: a bare number, `mb/s`, a comma.
+Ambiguous input is refused with the reason: a bare number, `mb/s`, or a comma.
 """
 
 import contextlib
@@ -41,7 +41,7 @@ def _rate_factor(unit: str) -> Factor:
     if not match:
         return None
     prefix, word, per = match.groups()
-    # A lone b or B tells bits from bytes only where the writer evidently minded the case.
+    # A lone b or B means bits or bytes only if the rest of the unit shows that letter case was intended.
     careless = (word == "b" and per != "ps" and prefix in ("m", "g", "t")) or (word == "B" and per.isupper())
     if careless:
         upper = prefix.upper()
@@ -61,7 +61,7 @@ def _fraction_factor(unit: str) -> Factor:
 
 @dataclass(frozen=True)
 class Dimension:
-    """One kind of quantity: how its units are read, and those it is written in, largest first."""
+    """One kind of quantity. `factor` parses its units, and `written_in` lists output units, largest first."""
 
     name: str
     example: str
@@ -70,7 +70,7 @@ class Dimension:
 
     @property
     def base(self) -> str:
-        """The unit that it is read into."""
+        """The unit of parsed values."""
         return next((unit for unit in self.written_in if self.factor(unit) == 1), "fraction")
 
     def parse(self, value: object) -> float:

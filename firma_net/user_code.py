@@ -1,4 +1,4 @@
-"""Runs the Python files that a scenario names, each folder with its own modules."""
+"""Runs the Python files that a scenario names. Each folder has its own namespace of modules."""
 
 import builtins
 import importlib
@@ -17,7 +17,7 @@ from firma_net.streams import derive_seed
 
 
 class _UserPackage:
-    """A folder of users' code, imported under a name of its own, so that two may each have a helper.py."""
+    """A folder of user code, imported under a unique name, so that two folders may each have a helper.py."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.name = folder, f"firma_net_user_{derive_seed(0, str(folder)):x}"
@@ -30,7 +30,7 @@ class _UserPackage:
         sys.modules[self.name] = importlib.util.module_from_spec(spec)
 
     def refresh(self) -> None:
-        """Forget all modules if one was edited, since the others may hold parts of it."""
+        """Unloads all the modules if one was edited, since the others may have imported names from it."""
         if any(not file.is_file() or file.read_bytes() != old for file, old in list(self.sources.items())):
             _forget_modules(self.name)
             sys.modules[self.name] = importlib.util.module_from_spec(self._spec)
@@ -38,7 +38,10 @@ class _UserPackage:
             self.version += 1
 
     def holds(self, name: str) -> bool:
-        """As for a script, a neighbour hides an installed package, but a folder of data does not."""
+        """Whether `name` is imported from this folder.
+
+        As for a script, a local module shadows an installed package, but a folder of data does not.
+        """
         if name in sys.stdlib_module_names or name in ("firma_net", "__main__"):
             return False
         spec = PathFinder.find_spec(name, [str(self.folder)])
@@ -80,7 +83,7 @@ class _UserFinder:
 
 
 class _AliasFinder:
-    """pickle and importlib ask by plain name, and get the module of the folder that was loaded last."""
+    """Resolves the plain module names that pickle and importlib use, in the folder that was loaded last."""
 
     package: _UserPackage
 
@@ -117,7 +120,7 @@ def _package_of(file: Path) -> _UserPackage:
 
 
 def code_version(reference: str) -> tuple[bytes, int]:
-    """Changes when the file of a resolved `file.py:function` is edited, or a neighbour that was imported."""
+    """A value that changes when the file of `file.py:function`, or a module imported beside it, is edited."""
     file = Path(reference.rpartition(":")[0])
     return file.read_bytes(), _package_of(file).version
 
@@ -132,8 +135,8 @@ def load_function(reference: str) -> Callable[..., Any]:
         if _alias_finder not in sys.meta_path:
             sys.meta_path.insert(0, _UserFinder)
             sys.meta_path.append(_alias_finder)
-        importlib.invalidate_caches()  # a neighbour may be new
-    # Not imported, since the file runs anew each time.
+        importlib.invalidate_caches()  # the folder may have gained a module
+    # The file is executed, not imported, since it must run again on every call.
     module = types.ModuleType(f"firma_net_user_{derive_seed(0, file):x}")
     module.__file__, sys.modules[module.__name__] = file, module
     defined = vars(module)

@@ -1,1 +1,1 @@
-"""Data sets, and how they are shared among clients."""
+"""Data sets, and how they are partitioned among clients."""

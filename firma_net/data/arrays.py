@@ -1,4 +1,4 @@
-"""Named arrays, in an .npz file or in memory. They are checked, and used as they are."""
+"""Named arrays from an .npz file or from memory. They are validated, but not scaled."""
 
 import difflib
 import math
@@ -21,7 +21,7 @@ KEYS = ("x_train", "y_train", "x_test", "y_test", "client_train", "client_test")
 
 
 def standard_keys(names: Collection[str], where: str) -> dict[str, str]:
-    """Which of `names` holds each key. Other arrays are left alone, unless they look like a misspelt key."""
+    """Maps each standard key to its name in `names`. Others are ignored, unless they look like a typo."""
     found: dict[str, str] = {}
     for name in names:
         if (key := name.lower().removesuffix(".npy")) in KEYS and found.setdefault(key, name) != name:
@@ -63,7 +63,7 @@ class Arrays:
         raise NotImplementedError
 
     def owners(self) -> tuple[tuple[str, ...], list[NDArray[np.int64]]]:
-        """The clients' names, and each part's owners."""
+        """The clients' names, and the owner of each training and test row."""
         names, owner = number_owners(self._joined("client"), self.where)
         owners = self._split(owner)
         for part, rows in zip(self.parts, owners, strict=True):
@@ -80,7 +80,7 @@ class Arrays:
         train, *test = (
             Samples(x=xs[part], y=ys[part], owner=owners[part]) for part in range(len(self.parts))
         )
-        # Bytes stay bytes in memory; a scale of 1 has the model see them as floats of the same value.
+        # uint8 features stay uint8 in memory. With a scale of 1, the model gets the same values as floats.
         as_bytes = train.x is not None and train.x.dtype == np.uint8
         scale, shift = (np.ones(1, np.float32), np.zeros(1, np.float32)) if as_bytes else (None, None)
         return PooledData(
@@ -97,7 +97,7 @@ class Arrays:
         return np.split(joined, [self.shapes["x_train"][0]])[: len(self.parts)]
 
     def _joined(self, kind: str) -> NDArray[Any]:
-        """The labels or the owners of all parts."""
+        """The labels (`y`) or the owners (`client`) of the training and test rows, concatenated."""
         arrays = {f"{kind}_{part}": self.read(f"{kind}_{part}").ravel() for part in self.parts}
         for key, array in arrays.items():
             if array.dtype.kind not in "biufUS":

@@ -1,4 +1,4 @@
-"""Read a column of text as numbers or as categories. What could be either is refused, never guessed."""
+"""Reads a column of text as numbers or as categories. An ambiguous column is refused."""
 
 import re
 import unicodedata
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from firma_net.errors import InputError
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "n.a.", "nan", "null", "<na>")
-MISSING_FEATURE = ("none", "-", "--", "–", "—", ".")  # these may well be the name of a class
+MISSING_FEATURE = ("none", "-", "--", "–", "—", ".")  # in a label, these could name a class
 
-_SPACERS = " \u00a0\u202f'’"  # between thousands
+_SPACERS = " \u00a0\u202f'’"  # these may separate thousands
 _SYMBOLS = "$€£¥%"
 _WHOLE = {mark: rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+)" for mark, other in (".,", ",.")}
 _NUMBER = {
@@ -31,7 +31,7 @@ def _spelling_key(value: str) -> str:
 
 
 class Column:
-    """`codes` places each row among the distinct `values`, so that each is read once; -1 is missing."""
+    """A dictionary-encoded column: `codes` indexes the distinct `values`, and is -1 for a missing one."""
 
     def __init__(self, cells: "pd.Series[str]", missing: Collection[str]) -> None:
         self.name, self.rows = str(cells.name), cells.index
@@ -43,7 +43,7 @@ class Column:
         self._lowered = self.values.str.lower().str.replace("−", "-")
 
     def error_at(self, which: NDArray[np.bool_], text: str) -> InputError:
-        """An error about the first of the marked values."""
+        """An error that names the first value selected by `which`, and its row."""
         row = self.rows[self.codes == which.argmax()][0]
         return InputError(f"row {row}, column '{self.name}': '{self.values[which.argmax()]:.60}' {text}")
 
@@ -65,7 +65,7 @@ class Column:
         return {mark for mark, readable in self._readable.items() if readable.all()}
 
     def numbers(self, stated: str | None, usual: str | None) -> NDArray[np.float64]:
-        """Each value as a number. The file's `usual` mark settles only what the column leaves open."""
+        """Parses the values. `stated` is data.decimal; the file's `usual` mark decides if both marks fit."""
         if stated and stated not in self.marks:
             raise self.error_at(~self._readable[stated], f"is no number with '{stated}' as the decimal mark")
         mark = stated or (usual if usual in self.marks else min(self.marks))
@@ -82,7 +82,7 @@ class Column:
         return numbers
 
     def refuse_if_not_text(self) -> None:
-        """For a column that is not all numbers: stop if it is mostly numbers, or dates, or free text."""
+        """Refuses a non-numeric column that is mostly numbers, dates or free text."""
         dates = self._lowered.str.fullmatch(_DATE).to_numpy(bool)
         if self._mostly(dates):
             raise self.error_at(dates, f"is a date or a time; turn it into a number, or {_AS_CATEGORIES}")
@@ -103,7 +103,7 @@ class Column:
             )
 
     def refuse_stray_text(self) -> None:
-        """For labels that are not all numbers: stop if most are, since a slip would become a class."""
+        """Refuses text among mostly numeric labels, since a typo would become a class."""
         numeric = self._readable["."] | self._readable[","]
         if self._mostly(numeric) and not numeric.all():
             fix = "correct it, or list the column under data.categorical"
@@ -113,7 +113,7 @@ class Column:
         return bool(which.mean() >= 0.5 or self.counts[which].sum() >= self.counts.sum() / 2)
 
     def categories(self, exact: bool) -> NDArray[np.str_]:
-        """Each value's category. Unless `exact`, variants of a spelling take the commonest one."""
+        """Each value's category. Unless `exact`, variant spellings are merged into the commonest one."""
         if self.values.str.len().max() > 1000:
             raise self.error_at((self.values.str.len() > 1000).to_numpy(bool), "is too long for a category")
         spaced = (" ".join(unicodedata.normalize("NFC", value).split()) for value in self.values)

@@ -1,4 +1,4 @@
-"""Download a named set once, to the user's cache. A file appears there whole and verified, or not at all."""
+"""Downloads a named set to the user's cache. A file appears there only when complete and verified."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 
 class _ProgressBar:
-    """What pooch calls of tqdm's interface, drawn by rich on standard error if that is a terminal."""
+    """The part of tqdm's interface that pooch uses, drawn by rich if standard error is a terminal."""
 
     def __init__(self, name: str) -> None:
         from rich.console import Console
@@ -71,7 +71,7 @@ def download(url: str, checksums: Mapping[str, str], folder: Path) -> None:
 
 
 def _attempt(url: str, file: str, files: Any) -> None:
-    """Each attempt has a progress bar of its own."""
+    """Makes one download attempt, with its own progress bar."""
     import pooch
 
     bar = _ProgressBar(url.rpartition("/")[2])
@@ -80,9 +80,9 @@ def _attempt(url: str, file: str, files: Any) -> None:
 
 
 def _unpack(path: Path) -> None:
-    """Unpacked, the labels can be read in a fraction of the time."""
+    """Unpacks an archive beside itself, so that its labels can be read much faster."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch, tarfile.open(path) as archive:
-        # Before Python 3.11.4 extractall has no filter. Plain files alone are copied, so no link leads out.
+        # Before Python 3.11.4 extractall has no filter. Copying only regular files keeps links out.
         for member in archive:
             target = Path(scratch, member.name)
             if ".." in Path(member.name).parts or not target.is_relative_to(scratch):

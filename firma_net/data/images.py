@@ -1,4 +1,4 @@
-"""The named image sets, read from the files in which they are published. Pixels stay bytes."""
+"""The named image sets, read from their published files. Pixels are kept as uint8."""
 
 import gzip
 import hashlib
@@ -90,7 +90,7 @@ IMAGE_SETS = {
 
 
 def digits_file() -> Path:
-    """The copy that scikit-learn carries. Importing scikit-learn to ask for it would take a second."""
+    """The path of scikit-learn's copy. Importing scikit-learn to ask for it would take a second."""
     spec = importlib.util.find_spec("sklearn")
     if spec is None or spec.origin is None:
         raise InputError("digits comes with scikit-learn, which is not installed")
@@ -105,7 +105,7 @@ def read_digits() -> PooledData:
 
 
 def locate(name: str, folder: Path | None) -> tuple[Path, ...]:
-    """A set's files, or its one archive: in `folder`, or else in the cache, downloaded if need be."""
+    """Finds a set's files or archive in `folder`. With no folder, it uses the cache and may download."""
     images = IMAGE_SETS[name]
     place = folder or cache_folder() / name
     if folder is None and not _find(images, place):
@@ -144,7 +144,9 @@ def read_images(name: str, files: tuple[Path, ...], features: bool) -> PooledDat
             raise ValueError(f"there is a label {largest}")
     except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
         where = files[0] if len(files) == 1 else files[0].parent
-        raise InputError(f"{where} does not hold a sound copy of {name} ({error}); fetch it again") from error
+        raise InputError(
+            f"{where} does not hold an intact copy of {name} ({error}); fetch it again"
+        ) from error
     md5 = hashlib.md5(train.y.astype(np.uint8).tobytes(), usedforsecurity=False).hexdigest()
     for other, known in IMAGE_SETS.items():
         if other != name and known.labels_md5 == md5:

@@ -1,4 +1,4 @@
-"""From the `data` section to each client's samples."""
+"""Loads the samples that the `data` section names, and partitions them among the clients."""
 
 import hashlib
 from functools import lru_cache
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def client_names(settings: DataSettings) -> tuple[str, ...] | None:
-    """The clients' names, where the data fix them."""
+    """The clients' names, or None if the data do not name their owners."""
     if settings.partition is not None or settings.source is None:
         return None
     if arrays := settings.arrays:
@@ -29,7 +29,7 @@ def client_names(settings: DataSettings) -> tuple[str, ...] | None:
 
 
 def load_shards(settings: DataSettings, clients: int, seed: int, *, features: bool = True) -> Shards:
-    """Without `features`, the same rows and labels, but `x` may be None."""
+    """Loads every client's shard. Without `features`, rows and labels are the same but `x` may be None."""
     if settings.source is None:
         return _placeholder_shards(settings, clients)
     if settings.label is not None:
@@ -47,7 +47,7 @@ def load_shards(settings: DataSettings, clients: int, seed: int, *, features: bo
 
 
 def fingerprint(settings: DataSettings) -> str:
-    """A hash of the content behind the settings, wherever it lies. The other settings are not part of it."""
+    """A hash of the data's content. It does not depend on the path or on the other settings."""
     digest = hashlib.sha256()
     if settings.in_memory:
         for key in sorted(settings.source.shapes):
@@ -63,7 +63,7 @@ def fingerprint(settings: DataSettings) -> str:
 
 
 def forget_samples() -> None:
-    """Drop the data that are kept for the next call."""
+    """Clears the caches of loaded data."""
     for cache in (_read_images, _read_labels, _table, _digits):
         cache.cache_clear()
 
@@ -76,7 +76,7 @@ def _hash_file(path: Path) -> bytes:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
 
 
-# A sweep asks for one set again and again. Stamps are part of the keys, so a changed file is read anew.
+# A sweep loads the same data many times. The cache keys hold the files' versions, so an edit causes a reload.
 
 
 def _file_versions(files: tuple[Path, ...]) -> object:
@@ -159,7 +159,7 @@ def _numbered(count: int) -> tuple[str, ...]:
 
 
 def _placeholder_shards(settings: DataSettings, clients: int) -> Shards:
-    """Every client points at the same evenly mixed rows, so the number of clients costs no memory."""
+    """Shards for `samples_per_client`. All clients share one array of rows, so they cost no memory."""
     assert settings.samples_per_client and settings.classes and settings.sample_shape
     rows = np.arange(settings.samples_per_client)
     split = Split(None, rows % settings.classes, (rows,) * clients)

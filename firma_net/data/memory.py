@@ -1,4 +1,4 @@
-"""Data given from Python, as arrays or map-style Datasets, gathered under the keys of an .npz file."""
+"""Converts data from Python, as arrays or map-style Datasets, to the named arrays of an .npz file."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -60,7 +60,7 @@ def _by_client(data: object) -> Mapping[Any, object] | None:
         return data or None
     if not isinstance(data, list | tuple) or not data or _is_dataset(data):
         return None
-    # (x, y) and [client 0, client 1] are both two long; but a client is never an array or a list of labels.
+    # (x, y) and [client 0, client 1] both have two items, but only a client's item is a pair or a Dataset.
     return dict(enumerate(data)) if _is_dataset(data[-1]) or _is_pair(data[-1]) else None
 
 
@@ -78,7 +78,7 @@ def _pair(data: Any, where: str) -> LabelledArrays:
     x, y = (np.atleast_1d(_array(side, where)) for side in data)
     if len(x) != len(y) or not len(x):
         raise ValueError(
-            f"{where} has {len(x):,} samples and {len(y):,} labels; expected as many, at least one"
+            f"{where} has {len(x):,} samples and {len(y):,} labels; expected equal counts above zero"
         )
     return x, y
 

@@ -1,6 +1,7 @@
-"""Share pooled samples among clients: none lost or doubled, and no client without one.
+"""Partitions pooled samples among clients. Each sample gets one owner, and each client at least one sample.
 
-One set of weights serves the training and the test samples, so a client is tested on the mix it trains on.
+Training and test samples are split by the same class shares, so a client is tested on the distribution that
+it trains on.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from firma_net.data.shards import Rows
 from firma_net.errors import InputError
 from firma_net.streams import stream
 
-PRIMARY, SECONDARY, OTHER = 0.55, 0.20, 0.03  # label skew's weights
+PRIMARY, SECONDARY, OTHER = 0.55, 0.20, 0.03  # a client's class weights under label skew
 
 Ints = NDArray[np.int64]
 
@@ -57,7 +58,7 @@ def assign_owners(
 def _class_shares(
     partition: PartitionSettings, classes: int, clients: int, seed: int
 ) -> Iterator[NDArray[np.float64]]:
-    """For each class in turn, every client's share of it."""
+    """Yields, for each class, the share of it that each client gets."""
     random = stream(seed, "partition", partition.kind, "shares")
     primary = partition.primary_classes or 0
     if primary > classes:
@@ -76,13 +77,13 @@ def _class_shares(
 
 
 def _allocate(shares: NDArray[np.float64], count: int, random: np.random.Generator) -> Ints:
-    """Owners for `count` samples: each client gets its exact share, rounded up or down without bias."""
+    """Draws owners for `count` samples by systematic sampling, which rounds each share without bias."""
     points = (random.permutation(count) + random.random()) / max(count, 1)
     return np.searchsorted(np.cumsum(shares)[:-1], points, side="right")
 
 
 def _fill_empty(owner: Ints, y: Ints, wanted: Ints, random: np.random.Generator) -> None:
-    """Give each empty client one sample from the largest shards, of the class it wants while those last."""
+    """Moves one sample from the largest shards to each empty client, of its `wanted` class if possible."""
     sizes = np.bincount(owner, minlength=len(wanted))
     empty = np.flatnonzero(sizes == 0)
     if not len(empty):

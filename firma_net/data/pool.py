@@ -1,4 +1,4 @@
-"""What every source is read into, before its samples are held out, thinned and shared among clients."""
+"""The form into which every source is read, before the test split, subsampling and partitioning."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ MAX_BYTES = 8 * 10**9  # of a source once unpacked
 class Samples:
     x: NDArray[Any] | None
     y: NDArray[np.int64]
-    owner: NDArray[np.int64] | None = None  # indexes Pool.names
+    owner: NDArray[np.int64] | None = None  # indexes PooledData.names
 
     def take(self, rows: Rows) -> "Samples":
         x, owner = (None if array is None else array[rows] for array in (self.x, self.owner))
@@ -42,7 +42,7 @@ def _natural_order(name: str) -> tuple[list[str], str]:
 
 
 def number_values(values: NDArray[Any], where: str) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-    """The distinct values as names, in order, and each value's place among them."""
+    """Label-encodes `values`: returns the distinct ones as sorted names, and each value's index."""
     distinct, codes = np.unique(values, return_inverse=True)
     if values.dtype.kind not in "US":
         return tuple(str(value).removesuffix(".0") for value in distinct.tolist()), codes
@@ -73,6 +73,6 @@ def number_owners(owners: NDArray[Any], where: str) -> tuple[tuple[str, ...], ND
     for name in names:
         if name.lower() == SERVER:
             raise InputError(
-                f"{where}: a client may not be called '{name}', which is the star's hub; rename it"
+                f"{where}: a client may not be called '{name}', which is the server's name; rename it"
             )
     return names, owner

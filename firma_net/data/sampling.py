@@ -1,4 +1,4 @@
-"""Hold out a test set, and thin a data set. Both keep each owner's and each class's share."""
+"""Holds out a test set, and subsamples a data set. Both are stratified by owner and by class."""
 
 import math
 from dataclasses import replace
@@ -17,7 +17,7 @@ def _owner(samples: Samples) -> NDArray[np.int64]:
 
 
 def _systematic_sample(samples: Samples, counts: NDArray[np.int64], random: np.random.Generator) -> Rows:
-    """`counts[i]` of owner i's rows: evenly spaced, from a random start, through its rows sorted by class."""
+    """Picks `counts[i]` of owner i's rows, evenly spaced from a random start in its rows sorted by class."""
     owner = _owner(samples)
     order = np.lexsort((random.random(len(owner)), samples.y, owner))
     sizes = np.bincount(owner)
@@ -39,7 +39,7 @@ def hold_out(pool: PooledData, share: float, seed: int) -> PooledData:
 
 
 def _subset(samples: Samples, total: int, random: np.random.Generator) -> Samples:
-    """`total` rows: one for each owner, and the rest in proportion."""
+    """Picks `total` rows: one for each owner, and the rest in proportion to the owners' sizes."""
     spare = np.bincount(_owner(samples)) - 1
     ends = np.cumsum(spare) * max(total - len(spare), 0) // max(spare.sum(), 1)
     return samples.take(_systematic_sample(samples, 1 + np.diff(ends, prepend=0), random))

@@ -1,4 +1,4 @@
-"""The `data` section. A key that does not apply to the source is refused, stays None, and is not dumped."""
+"""The `data` section. A key that does not apply to the source is refused if given, and is not dumped."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,12 +29,13 @@ DIGITS = "digits"
 NAMED_SETS = (DIGITS, *IMAGE_SETS)
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 TEST_SHARE = 0.2
-SAVED_ARRAYS = "data.npz"  # what data in memory are called in a dump
+SAVED_ARRAYS = "data.npz"  # the file to which a run folder saves data from memory
 
 Value = TypeVar("Value")
 
 
 def _only_if(applies: bool, value: Value | None, default: Value | None, why_not: str) -> Value | None:
+    """Refuses a value for a key that does not apply, and fills in the default of one that does."""
     if not applies and value is not None:
         raise ValueError(f"would do nothing: {why_not}; leave it out")
     return default if applies and value is None else value
@@ -49,7 +50,7 @@ class _OmitsUnusedKeys(Settings):
 
 
 class PartitionSettings(_OmitsUnusedKeys):
-    """How pooled samples are shared out among the clients."""
+    """How pooled samples are partitioned among the clients."""
 
     kind: Annotated[Literal["iid", "dirichlet", "label-skew"], Caseless] = Field(
         default="iid", description="Equal random shards, a Dirichlet draw for each class, or label skew."
@@ -87,7 +88,7 @@ def _read_source(value: object, info: ValidationInfo) -> str | Path | ArraysInMe
     if Path(name).suffix not in (".npz", *TABLE_SUFFIXES):
         hint = "" if Path(name).suffix else f"; {nearest(name, NAMED_SETS)}"
         raise ValueError(f"expected a named set, or a file ending in .npz, {', '.join(TABLE_SUFFIXES)}{hint}")
-    # A link keeps its own name, since the ending tells the format.
+    # A symbolic link is not resolved, since its suffix gives the format.
     path = resolve_path(Path(value).parent, info) / Path(value).name
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
@@ -195,7 +196,7 @@ class DataSettings(_OmitsUnusedKeys):
     @field_validator("classes", "sample_shape", "source", "samples")
     @classmethod
     def _fits_placeholder(cls, value: object, info: ValidationInfo) -> object:
-        if "samples_per_client" not in info.data:  # it has its own error
+        if "samples_per_client" not in info.data:  # that key is invalid, and is reported itself
             return value
         placeholder = info.data["samples_per_client"] is not None
         default = {"classes": 10, "sample_shape": (1, 8, 8), "source": DIGITS}.get(str(info.field_name))

@@ -1,4 +1,4 @@
-"""A data set, shared out among clients."""
+"""A data set, partitioned among clients."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,9 +21,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Shards:
-    """A model sees `x * scale + shift` as float32, so that images can stay bytes in memory.
+    """Every client's training and test samples.
 
-    With no `scale`, it sees `x` as float32, or whole numbers as int64 if it needs them so.
+    A model gets `x * scale + shift` as float32, so that images can stay uint8 in memory. With no `scale`, it
+    gets `x` as float32, or as int64 if it needs integer inputs.
     """
 
     names: tuple[str, ...]
@@ -50,7 +51,7 @@ class Shards:
 
     @cached_property
     def _class_counts(self) -> list[NDArray[np.int64]]:
-        # Clients that stand in for absent data share one rows array, which is counted once.
+        # With `samples_per_client`, all clients share one array of rows, which is counted only once.
         distinct = {id(rows): rows for rows in self.train.rows}
         size = len(self.classes)
         counts = {key: np.bincount(self.train.y[rows], minlength=size) for key, rows in distinct.items()}

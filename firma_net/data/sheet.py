@@ -1,4 +1,4 @@
-"""A CSV or Parquet file as a frame of trimmed text, indexed by the row numbers that its owner sees."""
+"""Reads a CSV or Parquet file as a frame of trimmed text, indexed by a spreadsheet's row numbers."""
 
 import csv
 import itertools
@@ -35,7 +35,7 @@ def no_such_column(name: str, names: list[str]) -> InputError:
 
 
 def read_sheet(path: Path, label: str) -> tuple[pd.DataFrame, bool]:
-    """The cells, and whether the format itself says that decimals are written with a point."""
+    """Returns the cells, and whether the file's format implies a decimal point."""
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
         raise InputError(f"it has {format_bytes(size)}; the limit is {format_bytes(MAX_FILE_BYTES)}")
     try:
@@ -69,7 +69,10 @@ def _read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _find_header(path: Path, label: str) -> tuple[int, str, list[str]]:
-    """Of the rows near the top that name the label, under any separator, the first with the most names."""
+    """Returns the header's row number, separator and cells.
+
+    The header is the row near the top that names the label and has the most cells, under any separator.
+    """
     rows = []
     for separator in ",;\t|":
         # Under the wrong separator, a wide row is one cell that is too long.
@@ -94,7 +97,7 @@ def _records(file: TextIO, separator: str) -> Iterator[list[str]]:
 
 
 def _check_rows(file: TextIO, header_row: int, separator: str, header: list[str]) -> None:
-    """pandas would pad a row that has lost a cell, moving its values, and cut a cell short at a zero byte."""
+    """Refuses what pandas would silently misread: a row with the wrong cell count, or a zero byte."""
     named = max(place for place, name in enumerate(header, 1) if name.strip())
     for number, cells in enumerate(_records(file, separator), 1):
         _check_size(number, len(header))
@@ -148,7 +151,7 @@ def _tidy(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
 
 
 def _refuse_footer(cells: pd.DataFrame) -> None:
-    """A note or a total under the table would otherwise pass for a sample."""
+    """Refuses a note or a total under the table, which would otherwise be read as a sample."""
     last = cells.iloc[-1]
     filled = last[last != ""]
     place, text = filled.index[0], filled.iloc[0]

@@ -1,4 +1,4 @@
-"""A table as labels, sites and features. Filling, scaling and categories are fitted on training rows only."""
+"""Turns a table into labels, sites and features. Imputation, scaling and one-hot use training rows only."""
 
 import re
 from dataclasses import replace
@@ -20,7 +20,7 @@ Feature = NDArray[np.float64] | NDArray[np.int64]  # numbers with NaN, or catego
 
 
 class TabularData:
-    """`pool` holds row numbers in place of samples, until `encode` is told which rows are for training."""
+    """A parsed table. `pool` holds row numbers as its samples, and `encode` replaces them with features."""
 
     def __init__(self, settings: DataSettings) -> None:
         self._settings = settings
@@ -43,7 +43,7 @@ class TabularData:
             twice = label if label == site else min(ignored & {label, site or label, *self._categorical})
             raise InputError(f"column '{twice}' is given two roles; name it under one key only")
 
-        # In order of name, so that moving a column changes nothing.
+        # Features are sorted by name, so that the order of the columns does not matter.
         others = [name for _, name in sorted(self._names.items()) if name not in {label, site, *ignored}]
         columns = [Column(self._cells[name], MISSING + MISSING_FEATURE + self._missing) for name in others]
         if not (columns := [column for column in columns if len(column.values)]):
@@ -128,13 +128,13 @@ class TabularData:
 
 
 def _encode(values: Feature, train: Rows, rows: Rows) -> list[NDArray[np.float32] | NDArray[np.bool_]]:
-    """Categories one-hot; numbers standardised, with the median for a missing one and a flag that says so."""
+    """One-hot encodes categories. Numbers are standardised, with median imputation and a missing flag."""
     fitted, column = values[train], values[rows, None]
     if values.dtype.kind != "f":
         return [column == np.unique(fitted)]
     known = fitted[~np.isnan(fitted)]
     flag = [np.isnan(column)] if len(known) < len(fitted) else []
-    if not len(known) or not np.ptp(known):  # nothing to learn from, and no scale to go by
+    if not len(known) or not np.ptp(known):  # an empty or constant column cannot be standardised
         return [np.zeros(column.shape, np.float32), *flag]
     filled = np.nan_to_num(column, nan=float(np.median(known)))
     return [((filled - known.mean()) / known.std()).astype(np.float32), *flag]

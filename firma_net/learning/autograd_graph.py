@@ -1,4 +1,4 @@
-"""What autograd's graph tells of how an output was computed. Unlike hooks, it also sees into TorchScript."""
+"""Reads from the autograd graph how an output was computed. Unlike hooks, this also works for TorchScript."""
 
 import heapq
 import itertools
@@ -16,13 +16,13 @@ _GATE_DISTANCE = 1000
 
 
 def parameter_distances(output: Tensor) -> dict[Tensor, int]:
-    """The trainable parameters that `output` depends on, each with the operations that lie between.
+    """The trainable parameters that `output` depends on, each with its distance in operations.
 
-    What passes through a sigmoid or a softmax counts as far away, since it is a gate or an attention weight.
+    A path through a sigmoid or a softmax counts as long, since it leads to a gate or to attention weights.
     """
     distances: dict[Tensor, int] = {}
     seen: set[Node] = set()
-    order = itertools.count()  # nodes cannot be compared
+    order = itertools.count()  # breaks ties in the heap, since nodes cannot be compared
     queue = [(0, next(order), output.grad_fn)] if output.grad_fn else []
     while queue:
         distance, _, node = heapq.heappop(queue)

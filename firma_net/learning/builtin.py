@@ -1,4 +1,4 @@
-"""The built-in models as lists of layers, from which their sizes follow without torch."""
+"""The built-in models as lists of layers, so that their sizes can be computed without torch."""
 
 import math
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ class LayerSpec:
     name: str  # of a class in torch.nn
     arguments: tuple[int, ...] = ()
     parameters: int = 0
-    operations: int = 0  # forward, for one sample; like torch's counter, only products count
+    operations: int = 0  # of one sample's forward pass; as in torch's counter, only products count
 
 
 def layers(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) -> list[LayerSpec]:
-    """The last layer is the head."""
+    """The model's layers in order. The last one is the head."""
     assert model.hidden
     stack, width = _convolutions(sample_shape) if model.kind == "cnn" else ([], math.prod(sample_shape))
     stack.append(LayerSpec("Flatten"))
@@ -58,7 +58,7 @@ def channels_last_advice(sample_shape: tuple[int, ...]) -> str | None:
 
 
 def _convolutions(sample_shape: tuple[int, ...]) -> tuple[list[LayerSpec], int]:
-    """Two blocks that each halve the image, and the number of values that they leave."""
+    """Two blocks that each halve the image's sides, and the number of features that they output."""
     if advice := channels_last_advice(sample_shape):
         raise InputError(f"model.kind cnn: {advice}")
     if len(sample_shape) not in (2, 3) or min(sample_shape[-2:]) < 4:

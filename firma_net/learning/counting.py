@@ -1,4 +1,4 @@
-"""The profile of any torch model, by torch's own counter."""
+"""Profiles any torch model with torch's FLOP counter."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from firma_net.learning.worker_config import pickled
 
 @torch.enable_grad()  # the caller may have turned autograd off
 def count(settings: ModelSettings, shards: Shards) -> ModelProfile:
-    # A copy, as a worker would get: a module that the factory holds on to must stay as it is.
+    # The settings are copied, as for a worker, so that a module which the factory refers to is not changed.
     with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
         model = Model(pickle.loads(pickled(settings)), shards, seed=0, device=torch.device("cpu"))
     x = model.example
@@ -58,7 +58,7 @@ def count(settings: ModelSettings, shards: Shards) -> ModelProfile:
 
 
 class _NoModuleTracker(ModuleTracker):
-    """Only the total is needed. The tracker's hooks fail on a layer whose input is a parameter."""
+    """Turns off counts by module, whose hooks fail on a layer that takes a parameter as its input."""
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +70,7 @@ class _NoModuleTracker(ModuleTracker):
 def _convolution_backward(
     output_shape: list[int], input_shape: list[int], weight_shape: list[int], *options: Any, **_: object
 ) -> int:
-    """Each gradient costs one forward pass. torch's own formula forgets `groups` in that of the weights."""
+    """Each gradient costs one forward pass. torch's formula ignores `groups` for the weight gradient."""
     _bias, _stride, _padding, _dilation, transposed, _output_padding, _groups, wanted = options
     for_input, for_weight, _for_bias = wanted
     forward = conv_flop_count(input_shape, weight_shape, output_shape, transposed)
@@ -79,7 +79,7 @@ def _convolution_backward(
 
 @contextmanager
 def _unfused() -> Iterator[None]:
-    """The counter does not see into fused attention, fused TorchScript or oneDNN's recurrent layers."""
+    """Turns off what the counter misses: fused attention, fused TorchScript and oneDNN's RNN layers."""
     onednn: Any = torch.backends.mkldnn
     enabled, onednn.enabled = onednn.enabled, False
     try:

@@ -1,4 +1,4 @@
-"""Where training runs."""
+"""Chooses the torch device, and sets a thread up to train on it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Making a torch module, and running the user's code: seeded, and with its traceback if it fails."""
+"""Builds a torch module. The user's code runs with seeded generators, and a failure shows its traceback."""
 
 import inspect
 import math
@@ -82,7 +82,7 @@ def takes_classes(model: ModelSettings) -> bool:
 
 
 def check_not_reused(parameters: Sequence[Tensor]) -> None:
-    """A run must not start from what another has trained."""
+    """Refuses parameters that an earlier model has used, so that no run starts from another's weights."""
     if any(parameter in _USED_PARAMETERS for parameter in parameters):
         raise InputError("model.factory returned the same layers twice; it must make new ones each time")
     _USED_PARAMETERS.update(dict.fromkeys(parameters))
@@ -105,7 +105,11 @@ def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: i
 
 
 def _meanings(factory: Callable[..., Any]) -> dict[str, str]:
-    """Arguments are known by name. Required ones of other names get the feature count, then the classes."""
+    """Maps the factory's arguments to keys of `_ARGUMENTS`.
+
+    Arguments are recognised by name. Required ones with other names get the feature count, then the class
+    count.
+    """
     signature = inspect.signature(factory)
     meanings = {
         name: meaning
@@ -126,7 +130,7 @@ def _meanings(factory: Callable[..., Any]) -> dict[str, str]:
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         and name not in meanings
     ]
-    # Only a whole (features, classes) pair is guessed: the lone argument of make(width) is neither.
+    # They must match the missing values one to one: the lone argument of make(width) is neither of them.
     if required and len(required) != len(spare):
         raise InputError(
             f"model.factory takes '{required[-1]}', which firma-net cannot supply; give it a default, "

@@ -1,4 +1,4 @@
-"""Two ways to a batch's gradients of cross-entropy: autograd for any model, and by hand for dense stacks."""
+"""A batch's gradients of cross-entropy: by the dense fast path where it applies, and else by autograd."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -20,14 +20,14 @@ class Gradients(Protocol):
     calls_module: bool
 
     def scores(self, x: Tensor) -> Tensor:
-        """The forward pass alone."""
+        """The last layer's output, from a forward pass with no gradients."""
 
     def __call__(self, x: Tensor, y: Tensor) -> Sequence[Tensor | None]:
         """One contiguous gradient for each of the parameters being trained."""
 
 
 def stack_of(module: nn.Module) -> list[nn.Module]:
-    """The layers that `module` applies in turn: itself, unless it is a plain Sequential."""
+    """The layers of a plain Sequential, with nested ones flattened. Any other module is one layer."""
     if type(module) is nn.Sequential and not _has_hooks(module):
         return [layer for child in module for layer in stack_of(child)]
     return [module]
@@ -59,7 +59,7 @@ def gradients_of(
 
 def _fast_linear(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
     def forward(x: Tensor) -> Tensor:
-        # A function of our own costs autograd more, so it pays only on a product four times the size.
+        # A custom autograd function has overhead, so the product must be four times as large to gain.
         large = x.ndim == 2 and kernels.is_large(x, len(x) * layer.weight.numel() // 4)
         output: Tensor = _LargeLinear.apply(x, layer.weight, layer.bias) if large else layer(x)  # type: ignore[no-untyped-call]
         return output
@@ -68,7 +68,7 @@ def _fast_linear(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
 
 
 class _LargeLinear(torch.autograd.Function):
-    """A linear layer on the faster product."""
+    """A linear layer that uses oneDNN's matrix product in both passes."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -86,7 +86,7 @@ class _LargeLinear(torch.autograd.Function):
 
 
 def _has_hooks(layer: nn.Module) -> bool:
-    """Whether the layer may do more than its class says."""
+    """Whether hooks or a replaced `forward` may change what the layer's class computes."""
     hooks = [value for name, value in vars(layer).items() if name.endswith("_hooks")]
     return any(hooks) or "forward" in vars(layer)
 

@@ -1,4 +1,4 @@
-"""Finding out what a torch module takes, which of its layers are the head, and what training changes."""
+"""Finds a torch module's input format, its head's layers, and the buffers that training changes."""
 
 import math
 import re
@@ -19,9 +19,9 @@ from firma_net.settings import nearest
 
 
 def find_example_input(module: nn.Module, shards: Shards) -> tuple[Tensor, Logits]:
-    """A few samples in the type and shape that the module takes: as they are, flat, or with one channel."""
+    """Finds a batch that the module accepts: in the samples' own shape, flattened, or with a channel axis."""
     shape, dtypes = shards.sample_shape, _input_types(module, shards)
-    failures: dict[str, str] = {}  # by cause, so that each is told once
+    failures: dict[str, str] = {}  # keyed by cause, so that each is reported once
     for attempt in dict.fromkeys([shape, (math.prod(shape),), (1, *shape)]):
         for dtype in dtypes:
             x = _example(shards, attempt, dtype)
@@ -58,10 +58,10 @@ def _example(shards: Shards, shape: tuple[int, ...], dtype: torch.dtype) -> Tens
 
 
 def output_layers(module: nn.Module, logits: Logits) -> tuple[str, ...]:
-    """The names of the trainable layers that give the scores. There are several if they stand side by side.
+    """The names of the trainable layers that produce the logits. Parallel layers are all returned.
 
-    A weight matrix with a row for each score beats any other, and that beats a temperature or a norm's scale.
-    Among equals, the nearest to the scores wins.
+    A weight matrix with a row for each logit ranks first, then any other matrix, then a vector such as a
+    temperature or a norm's scale. A tie goes to the layer nearest to the logits in the autograd graph.
     """
     layers = dict(module.named_modules(remove_duplicate=False))
     parameters = dict(module.named_parameters(remove_duplicate=False))
@@ -99,7 +99,7 @@ def _owner(parameter: str) -> str:
 
 
 def head(module: nn.Module, private: tuple[str, ...]) -> tuple[list[nn.Module], set[Tensor]]:
-    """The private layers, and every private tensor."""
+    """The layers that `private` names, and all the tensors that it covers."""
     layers = dict(module.named_modules(remove_duplicate=False))
     parameters = dict(module.named_parameters(remove_duplicate=False))
     for name in private:
@@ -119,15 +119,16 @@ def frozen_norms(module: nn.Module) -> set[nn.Module]:
 
 
 def get_buffer(module: nn.Module, name: str) -> Tensor:
-    """TorchScript modules have no such method."""
+    """Does what `Module.get_buffer` does, which TorchScript modules lack."""
     buffer: Tensor = attrgetter(name)(module)
     return buffer
 
 
 def training_pass(module: nn.Module, example: Tensor, logits: Logits) -> list[str]:
-    """Show `logits` the output of training mode, and return the names of the buffers that change.
+    """Runs a forward pass in training mode, and returns the names of the buffers that it changes.
 
-    They are found by trying, so that a constant table stays at home and a home-made running mean travels.
+    Such buffers, like a custom running mean, are sent with the weights; constant ones are not. The pass also
+    gives `logits` the output of training mode.
     """
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
     weights = {parameter: parameter.data for parameter in module.parameters() if parameter.requires_grad}
@@ -137,7 +138,7 @@ def training_pass(module: nn.Module, example: Tensor, logits: Logits) -> list[st
         logits.add_training_output(module(example.clone()))
     for parameter, values in weights.items():
         parameter.data = values
-    # A norm's mean may by chance be that of the example.
+    # Running statistics always count, even if this example happens to leave them unchanged.
     learning = {buffer for norm in running_norms(module) if norm.training for buffer in norm.buffers()}
     changing = []
     for name, values in before.items():

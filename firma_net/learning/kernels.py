@@ -1,6 +1,6 @@
-"""The only place that calls torch's private operators. Tests hold each to its public twin.
+"""The only module that calls torch's private operators. Tests compare each with its public equivalent.
 
-They are here for speed: oneDNN's product is twice as fast as the default one on AMD hosts, and the public
+They are used for speed. oneDNN's matrix product is twice as fast as the default one on AMD hosts. The public
 way to the fused updates, `torch.optim`, imports the compiler stack, which takes seconds.
 """
 
@@ -21,7 +21,7 @@ _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
 
 def is_large(x: Tensor, multiplications: int) -> bool:
-    """Whether oneDNN can take a product on `x`, and saves more than its set-up costs."""
+    """Whether oneDNN can multiply `x`, and the product is large enough to repay oneDNN's set-up."""
     return _ONEDNN and x.is_cpu and multiplications >= 1 << 21
 
 
@@ -36,7 +36,7 @@ def relu_backward_(gradient: Tensor, output: Tensor) -> None:
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and the mean and reciprocal deviation that the way back needs."""
+    """The output, and the mean and reciprocal standard deviation that the backward pass needs."""
     return torch.native_layer_norm(x, weight.shape, weight, bias, eps)
 
 

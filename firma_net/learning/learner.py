@@ -1,7 +1,7 @@
 """The training loop, and the jobs that a worker does for one run.
 
-One model stands in for every client. A job loads all that it depends on, so it gives the same result in any
-worker, after any other job.
+One model instance serves every client. A job loads all the state that it depends on, so it gives the same
+result in any worker and after any other job.
 """
 
 import io
@@ -30,7 +30,7 @@ from firma_net.learning.worker_config import WorkerConfig
 from firma_net.streams import derive_seed, stream
 
 EVALUATION_BATCH = 256
-FEATURE_BYTES = 256 << 20  # the most that is kept of a frozen extractor's output
+FEATURE_BYTES = 256 << 20  # the limit for caching a frozen extractor's output
 
 
 class Learner:
@@ -51,8 +51,8 @@ class Learner:
             for part in PARTS:
                 self._gradients[part] = PairedGradients(self._gradients[part], model.module)
 
-        # What comes before the head's first layer gives the same features in every epoch of a head phase,
-        # unless a BatchNorm goes by each batch's own statistics.
+        # The frozen layers before the head give the same features in every epoch of a head phase, so those
+        # are computed once. That does not hold if a BatchNorm uses each batch's own statistics.
         self._features: Gradients | None = None
         model.train("head")
         cut = next((depth for depth, layer in enumerate(layers) if _learning(layer)), 0)
@@ -74,11 +74,11 @@ class Learner:
 
     @cached_property
     def _scratch(self) -> np.ndarray:
-        """Room for the state of an optimiser that does not last."""
+        """Memory for the state of an optimiser that is discarded after its phase."""
         return np.zeros(Moments.bytes(self._model.layout.size("whole")), np.uint8)
 
     def describe(self, slot: int) -> tuple[VectorLayout, Vector]:
-        """Asked before any training, while the model has its first weights."""
+        """The model's layout and initial weights. It must be called before any training."""
         return self._model.layout, self._model.weights()
 
     def train(
@@ -154,7 +154,7 @@ class Learner:
         optimizer.save()
 
     def _inputs(self, rows: Rows, part: Part) -> tuple[Rows, Callable[[Rows], Tensor]]:
-        """A key for each row, and what the layers being trained are fed for some keys."""
+        """Returns a key for each row, and a function from keys to the input of the layers being trained."""
         if part != "head" or not self._features:
             return rows, self._train.x
         features = self._scores(self._features, self._train, rows).contiguous()

@@ -1,4 +1,4 @@
-"""Memory that the main process and its workers share: files with no name, so none can be left behind."""
+"""Memory shared by the main process and its workers. It lies in anonymous files, which cannot leak."""
 
 import math
 import mmap
@@ -17,7 +17,7 @@ _HEADER = 64  # bytes; it keeps what follows aligned
 
 
 def anonymous_file(content: bytes | memoryview = b"") -> IO[bytes]:
-    """On Linux it lies in RAM, but outside /dev/shm, which containers keep small."""
+    """A file with no name. On Linux it is in RAM but outside /dev/shm, which containers keep small."""
     in_ram = hasattr(os, "memfd_create")
     file = os.fdopen(os.memfd_create("firma-net"), "r+b") if in_ram else tempfile.TemporaryFile()  # noqa: SIM115
     file.write(content)
@@ -29,7 +29,7 @@ def anonymous_file(content: bytes | memoryview = b"") -> IO[bytes]:
 class VectorLayout:
     extractor_size: int
     head_size: int
-    counters: dict[str, NDArray[Any]]  # the integer buffers that training changes, with their first values
+    counters: dict[str, NDArray[Any]]  # the integer buffers that training changes, with initial values
 
     def size(self, part: Part) -> int:
         if part == "whole":
@@ -38,7 +38,7 @@ class VectorLayout:
 
 
 class Moments:
-    """One optimiser's state, in a block of bytes. Zeros are a fresh one."""
+    """A view of one optimiser's state in a block of bytes. A block of zeros is a fresh optimiser."""
 
     def __init__(self, block: NDArray[np.uint8], size: int) -> None:
         self.header = block[:16].view(np.int64)  # steps taken, and vectors in use
@@ -50,7 +50,7 @@ class Moments:
         return _HEADER + 8 * size
 
     def use_for(self, optimizer: str) -> Vector:
-        """SGD's one vector or Adam's two; zeros, unless they are that optimiser's own."""
+        """SGD's one state vector or Adam's two. They are reset if another optimiser used the block last."""
         count = 2 if optimizer == "adam" else 1
         if self.header[1] != count:
             self.header[:] = 0, count
@@ -59,7 +59,10 @@ class Moments:
 
 
 class RunMemory:
-    """A flag, slots in which weights come and go, and each client's state. Only pages in use cost memory."""
+    """One run's shared memory: an `abandoned` flag, slots for jobs' weights, and each client's state.
+
+    The file is sparse, so only the pages in use cost memory.
+    """
 
     def __init__(self, file: IO[bytes], layout: VectorLayout, clients: int, slots: int) -> None:
         self.layout = layout

@@ -19,7 +19,7 @@ from firma_net.streams import derive_seed
 
 
 class Model:
-    """Trainable parameters are views of `vector`. Buffers are copied, since a module may replace its own."""
+    """Trainable parameters are views of `vector`. Buffers are copied, since a module may replace them."""
 
     def __init__(self, settings: ModelSettings, shards: Shards, seed: int, device: torch.device) -> None:
         with seeded(derive_seed(seed, "first weights")):
@@ -80,13 +80,13 @@ class Model:
             self._buffer(name).copy_(torch.from_numpy(counter))
 
     def restore_views(self) -> None:
-        """Bring back parameters that the module moved out of `vector`, as `weight.data = clipped` does."""
+        """Makes parameters views of `vector` again, after code such as `weight.data = clipped` ran."""
         for parameter, view in self._views:
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data = view.copy_(parameter.detach())
 
     def weights(self) -> Vector:
-        """Valid until the model next changes."""
+        """The flat vector. It is valid only until the model next changes."""
         for name, values in self._statistics.items():
             values.copy_(self._buffer(name).detach())
         return self.vector.cpu().numpy()
@@ -95,7 +95,7 @@ class Model:
         return {name: self._buffer(name).cpu().numpy().copy() for name in self._counters}
 
     def train(self, part: Part) -> None:
-        """Let `part` learn. The rest runs as in evaluation: no dropout, and its statistics stand still."""
+        """Unfreezes `part`. The rest runs in evaluation mode, with no dropout and fixed statistics."""
         self._set_modes(part)
         learning = set(self.parameters(part))
         for parameter in self._trainable:
@@ -103,7 +103,7 @@ class Model:
 
     def evaluate(self) -> None:
         self.module.eval()
-        for parameter in self._trainable:  # torch picks some kernels by this, whatever job set it last
+        for parameter in self._trainable:  # torch picks kernels by this flag, so no earlier job may decide it
             parameter.requires_grad_(False)
 
     def _buffer(self, name: str) -> Tensor:

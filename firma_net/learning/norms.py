@@ -1,4 +1,4 @@
-"""Normalisation layers: which keep statistics, and how BatchNorm gets through a batch of one."""
+"""Finds the normalisation layers that keep running statistics, and lets BatchNorm accept a batch of one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ def running_norms(module: nn.Module) -> list[nn.Module]:
 
 
 def needs_pairs(module: nn.Module) -> bool:
-    """Whether it has a BatchNorm that `accept_one_sample` cannot help."""
+    """Whether the module has a BatchNorm that `accept_one_sample` cannot patch."""
     return any(
         _is_batch_norm(layer) and (isinstance(layer, torch.jit.ScriptModule) or not _has_statistics(layer))
         for layer in module.modules()
@@ -24,7 +24,7 @@ def needs_pairs(module: nn.Module) -> bool:
 
 
 def accept_one_sample(norm: nn.Module) -> None:
-    """One value a channel has no variance: such a batch is normalised by the running statistics."""
+    """Patches `norm` to use its running statistics when a batch has only one value for each channel."""
     if isinstance(norm, torch.jit.ScriptModule):  # compiled code would not call the new method
         return
     forward = norm.forward
@@ -41,7 +41,7 @@ def accept_one_sample(norm: nn.Module) -> None:
 
 
 class PairedGradients:
-    """Doubles a lone sample, which BatchNorm then accepts. The mean loss is the same."""
+    """Duplicates the sample in a batch of one, so that BatchNorm accepts it. The mean loss is the same."""
 
     calls_module = True
 
@@ -61,7 +61,7 @@ class PairedGradients:
 
     @contextmanager
     def _running_statistics(self) -> Iterator[None]:
-        """The pair's variance of zero must not enter them."""
+        """Freezes the running statistics, so that the pair's zero variance does not enter them."""
         training = [norm for norm in self._norms if norm.training]
         for norm in training:
             norm.eval()

@@ -1,4 +1,4 @@
-"""Adam and SGD with momentum, as in `torch.optim`, on state that lies in flat vectors."""
+"""Adam and SGD with momentum, as in `torch.optim`, with their state in flat vectors."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from firma_net.learning.trainer import Phase
 
 
 class FusedOptimizer:
-    """Takes over from `moments`, which are up to date again after `save`."""
+    """Continues from the state in `moments`, and writes it back on `save`."""
 
     def __init__(self, model: Model, phase: Phase, moments: Moments) -> None:
         self._phase, self._moments = phase, moments

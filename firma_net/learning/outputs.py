@@ -1,4 +1,4 @@
-"""From whatever a module returns to logits, and from each class to its column among them."""
+"""Extracts the logits from a module's output, and maps each class to its column in them."""
 
 import math
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ class Logits:
             )
         if "logits" in candidates:
             return "logits"
-        # An output that further layers build on holds features.
+        # An output from which another is computed holds features, not logits.
         used = {key: set(parameter_distances(scores)) for key, scores in candidates.items()}
         final = [key for key in candidates if not any(used[key] < other for other in used.values())]
         widths = {key: _width(candidates[key]) for key in final}
@@ -79,7 +79,7 @@ def check_logits(logits: Logits, shards: Shards) -> None:
             f"the model ends in {logits.activation}, so it returns probabilities. The loss takes logits and "
             f"would squash them again, which hinders learning; remove the last {logits.activation}"
         )
-    # The classes of data that are not at hand are made up.
+    # With `samples_per_client` there are no real classes to compare with.
     if max(logits.width, 2) < classes and shards.train.x is not None:
         raise InputError(
             f"the model must return one score for each of the {classes} classes, not {logits.width}"
@@ -87,7 +87,7 @@ def check_logits(logits: Logits, shards: Shards) -> None:
 
 
 def class_columns(width: int, shards: Shards, model: ModelSettings) -> Rows:
-    """Each class's column. A model with columns to spare may be pretrained, so labels keep their values."""
+    """Each class's logit column. A model with extra columns may be pretrained, so labels keep their value."""
     classes, values = len(shards.classes), shards.label_values()
     if width <= classes:
         return np.arange(classes)

@@ -1,4 +1,4 @@
-"""A model's sizes and operations. Only a factory's model needs torch for them."""
+"""Finds a model's sizes and operation counts. Only a factory's model needs torch for that."""
 
 from firma_net.data.shards import Shards
 from firma_net.learning.builtin import layers
@@ -24,7 +24,8 @@ def profile_model(model: ModelSettings, shards: Shards | None) -> ModelProfile:
     *extractor, head = layers(model, shards.sample_shape, len(shards.classes))
     products = [layer.operations for layer in (*extractor, head) if layer.operations]
     forward = sum(products)
-    # Going back, a layer costs as much again for its weights and for its inputs. The first needs only one.
+    # A layer's weight gradient and input gradient each cost one forward pass. The first layer has no input
+    # gradient.
     whole = 3 * forward - products[0]
     return ModelProfile(
         extractor_size=sum(layer.parameters for layer in extractor),

@@ -1,7 +1,8 @@
-"""A worker's side of its connection. It answers each job, in order, with (result, error).
+"""The worker's side of its connection to the pool. It answers each job, in order, with (result, error).
 
-It is told ("open", run, count), followed by that many files: the recipe, the memory, and the training and
-test samples; then ("job", run, method, arguments) any number of times; and at last ("close", run).
+A run starts with ("open", run, count), followed by that many file descriptors: the WorkerConfig, the shared
+memory, and the training and test samples. Then come any number of ("job", run, method, arguments), and
+finally ("close", run).
 """
 
 import gc

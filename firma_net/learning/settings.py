@@ -34,7 +34,7 @@ def _factory(value: object, info: ValidationInfo) -> Factory:
 
 
 def name_of(factory: Factory) -> str:
-    """`file.py:function`, as far as a callable from Python has them."""
+    """The factory as `file.py:function`, or its repr if it is not a plain function."""
     if isinstance(factory, str):
         return factory
     if inspect.isfunction(factory):
@@ -43,7 +43,7 @@ def name_of(factory: Factory) -> str:
 
 
 def _number(value: object) -> object:
-    """YAML leaves `7e9` as text."""
+    """Converts text such as `7e9`, which YAML does not read as a number."""
     try:
         return float(value) if isinstance(value, str) else value
     except ValueError:
@@ -61,7 +61,7 @@ _SCIENTIFIC = BeforeValidator(_number, json_schema_input_type=float | str)
 
 
 class ModelSettings(Settings):
-    """A built-in model, the user's own, or only a size. Keys that belong to another of the three are None."""
+    """A built-in model, the user's own, or only a size. The keys of the other two forms are None."""
 
     kind: Annotated[Literal["mlp", "cnn"], Caseless] | None = Field(
         None, description="A built-in model: mlp (the default) or cnn."
@@ -119,7 +119,7 @@ class TrainingSettings(Settings):
     batch_size: Count = Field(
         64, ge=1, le=10**7, description="Samples a step. An epoch's short last batch is kept."
     )
-    # Each protocol's entry takes these two over, so a scenario that is written out has them there.
+    # These two are copied into each protocol's entry, so a dumped scenario has them there instead.
     optimizer: Annotated[Literal["adam", "sgd"], Caseless] | None = Field(
         None, exclude=True, description="The optimiser of every protocol whose entry names none."
     )

@@ -1,4 +1,4 @@
-"""The Trainer that really trains: the main process's end of a run's jobs."""
+"""The Trainer that uses torch. It runs in the main process, and submits jobs to the workers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
@@ -33,7 +33,7 @@ class TorchTrainer:
     def train(
         self, client: int, weights: Weights, training: Training, round: int, repeat: int = 0
     ) -> Future[Trained]:
-        # Made on the caller's thread, whose later frames can then reuse the memory without faulting it in.
+        # This is allocated on the caller's thread, so that its later frames reuse it with no page faults.
         shared = np.empty(len(weights.shared), np.float32)
 
         def collect(slot: int, answer: tuple[float, bool]) -> Trained:
@@ -59,7 +59,7 @@ class TorchTrainer:
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
     ) -> Future[list[float]]:
         copies = 1
-        if pooled and not tuning:  # one model on one test set
+        if pooled and not tuning:  # all clients would get the same result, so one is evaluated
             clients, copies = clients[:1], len(clients)
         size = min(len(clients) // (2 * self._pool.size) + 1, MAX_CLIENTS_PER_JOB)
         train, test, fill, parts = self._shards.train, self._shards.test, self._filler(weights), []

@@ -1,7 +1,7 @@
-"""What a node asks of whatever trains its model. Nothing here needs torch.
+"""The interface between a node and whatever trains its model. Nothing here needs torch.
 
-A model is one flat float32 vector, the extractor θ and then the head η. It holds the trainable parameters,
-tied ones once, and the floating-point buffers that training changes. Frozen parameters are not in it.
+A model is one flat float32 vector: the extractor θ and then the head η. It holds the trainable parameters,
+with tied ones once, and the floating-point buffers that training changes. Frozen parameters are left out.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Training:
 
 @dataclass(slots=True)
 class Weights:
-    """A model's vector, cut where the protocol stops sharing: before the head, or at the end."""
+    """A model's vector, split where the protocol stops sharing: before the head, or at the end."""
 
     shared: Vector
     private: Vector
@@ -47,7 +47,7 @@ class Weights:
 @dataclass(slots=True)
 class Trained:
     weights: Weights  # after a divergence, those from before the training
-    accuracy: float = 0.0  # where it was measured
+    accuracy: float = 0.0  # on the training data, if `measure_accuracy` was set
     diverged: bool = False
 
 
@@ -70,7 +70,7 @@ class ModelProfile:
 
 
 class Trainer(Protocol):
-    """Trains and scores the clients of one run. Calls return at once, and never change their arguments."""
+    """Trains and evaluates the clients of one run. Calls return at once, and never change their arguments."""
 
     def first_weights(self) -> Vector:
         """The seeded model from which every client starts."""

@@ -1,4 +1,4 @@
-"""Where a worker starts, as a thread or as a process. Only then is torch imported."""
+"""A worker's entry point, as a thread or as a process. torch is imported only once the worker runs."""
 
 import gc
 import os
@@ -20,7 +20,7 @@ def work(socket: int, device: str, own_process: bool = False) -> None:
 
 
 def _exit_with_parent(parent: int) -> None:
-    """A busy worker does not read its socket, so it would not notice that its parent was killed."""
+    """Polls for the parent's death, since a busy worker does not read its socket and would miss it."""
     while os.getppid() == parent:
         time.sleep(0.2)
     os._exit(1)
@@ -29,5 +29,5 @@ def _exit_with_parent(parent: int) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=[int(sys.argv[1])], daemon=True).start()
-    gc.disable()  # there is nothing to collect in torch's import, or later among its objects
+    gc.disable()  # importing torch leaves no garbage, and `work` then freezes its objects
     work(int(sys.argv[2]), sys.argv[3], own_process=True)

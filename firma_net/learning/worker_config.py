@@ -1,4 +1,4 @@
-"""What a worker is told about a run, once."""
+"""The configuration that a worker receives once for each run."""
 
 import inspect
 import io
@@ -19,12 +19,12 @@ from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning.settings import ModelSettings, TrainingSettings
 
-_BY_VALUE = threading.Lock()  # cloudpickle has one register of modules
+_BY_VALUE = threading.Lock()  # cloudpickle has one global registry of modules
 
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    shards: Shards  # with no rows in x: the samples lie in shared files
+    shards: Shards  # with an empty x, since the samples are in shared files
     model: ModelSettings
     training: TrainingSettings
     seed: int
@@ -41,7 +41,7 @@ class WorkerConfig:
 
 
 def pickled(value: WorkerConfig | ModelSettings) -> bytes:
-    """A factory that a worker could not import, such as one from a notebook or a script, goes by value."""
+    """Pickles `value`. A factory that workers cannot import, as from a notebook, is pickled by value."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Worker processes, and one queue of jobs that they share. A thread for each worker takes its answers."""
+"""Worker processes that share one queue of jobs. A listener thread for each worker receives its results."""
 
 import os
 import signal
@@ -27,14 +27,17 @@ _ENVIRONMENT = {
     # Otherwise glibc hands every step's tensors back to the kernel, and they fault in again page by page.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    # Huge pages, and cheaper small allocations: a few per cent each.
+    # Huge pages and cheaper small allocations each save a few per cent of the time.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mxfast=0:glibc.malloc.tcache_count=200",
 }
 
 
 @dataclass(eq=False)
 class Job:
-    """A call of a Learner's method. Weights come and go in a slot that is the job's while a worker has it."""
+    """A call of a Learner's method. Its weights pass both ways through a slot of shared memory.
+
+    `fill` writes the slot before the call, and `collect` reads it afterwards.
+    """
 
     run: int
     method: str
@@ -69,7 +72,7 @@ class _Worker:
                 stdout=2,  # what a model prints must not land in --json's output
                 pass_fds=[theirs.fileno()],
                 env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                process_group=0,  # out of Ctrl-C's reach from its first instruction
+                process_group=0,  # Ctrl-C must not reach it, even while it starts
             )
 
     @property
@@ -93,7 +96,7 @@ class _Worker:
 
 
 class WorkerPool:
-    """With a count of 0, the one worker is a thread of this process."""
+    """Runs jobs on `count` processes, or on one thread of this process if `count` is 0."""
 
     def __init__(self, count: int, device: str) -> None:
         self._lock = threading.Lock()
@@ -169,7 +172,7 @@ class WorkerPool:
                 self._finish_job(to, *to.connection.recv())
         except (EOFError, OSError):
             self._fail(to.exit_reason())
-        except Exception as error:  # out of memory, say: nobody may be left waiting
+        except Exception as error:  # such as MemoryError; every waiting future must still be resolved
             self._fail(f"a training job's result was lost: {error!r}")
         with self._lock:
             to.connection.close()

@@ -1,4 +1,4 @@
-"""Training on all cores: processes of one thread each, which share the samples and the clients' state."""
+"""Trains on all cores, in single-threaded processes that share the samples and the clients' state."""
 
 import itertools
 import re
@@ -25,9 +25,9 @@ MAX_DEFAULT_WORKERS = 8  # each costs some 200 MB
 
 
 class Workers:
-    """Starts `count` processes without waiting for them: by default one a core; with 0, a thread instead.
+    """Starts `count` processes without waiting for them. The default is one a core; 0 means one thread.
 
-    They serve any number of runs, from any thread, and results do not depend on how many there are.
+    They serve any number of runs, from any thread, and results do not depend on their number.
     """
 
     def __init__(self, count: int | None = None, device: str = "cpu") -> None:

@@ -1,0 +1,1 @@
+"""The flow-level network model: shared links, TCP's congestion window, traces and faults."""

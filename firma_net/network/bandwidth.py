@@ -15,10 +15,10 @@ MAHIMAHI_PACKET = 1500
 
 
 class BandwidthTrace:
-    """The bytes that a link offers from time zero on, as a curve that repeats."""
+    """The cumulative bytes that a link can carry from time zero on. The curve repeats."""
 
     def __init__(self, periods: Iterable[tuple[float, float]]) -> None:
-        """`spells` are seconds, each with the bytes offered in them."""
+        """`periods` are consecutive (seconds, bytes that can be carried in them)."""
         seconds, offered = zip(*periods, strict=True)
         self._times = [0.0, *accumulate(seconds)]
         self._bytes = [0.0, *accumulate(offered)]
@@ -30,8 +30,8 @@ class BandwidthTrace:
         return loops * self._bytes[-1] + _interpolate(self._times, self._bytes, after, rest)
 
     def time_of(self, offered: float) -> float:
-        """The first moment by which so many bytes have been offered."""
-        offered *= 1 - 1e-14  # lest rounding carry the last byte across a spell with no bandwidth
+        """The inverse of `bytes_by`: the first time by which the link can carry `offered` bytes."""
+        offered *= 1 - 1e-14  # rounding must not push the last byte past a period with no bandwidth
         loops = ceil(offered / self._bytes[-1]) - 1
         rest = min(offered - loops * self._bytes[-1], self._bytes[-1])
         after = bisect_left(self._bytes, rest)
@@ -88,7 +88,7 @@ def _mahimahi(path: Path, rows: list[NumberedRow], times: list[float]) -> list[t
 
 
 def _log(path: Path, rows: list[NumberedRow], times: list[float]) -> list[tuple[float, float]]:
-    """A rate holds until the next line's time; the last one as long as the one before it."""
+    """Each rate holds until the next line's time. The last one holds as long as the one before it."""
     rates = [read_number(cells[1], path, f"line {line}") * 1e6 / 8 for line, cells in rows]
     lengths = [after - before for before, after in pairwise(times)]
     lengths.append(next((length for length in reversed(lengths) if length), 1.0))

@@ -1,4 +1,4 @@
-"""SimPy's clock, with the cheapest way to have a function called at a time."""
+"""SimPy's environment, with a cheap way to schedule a callback."""
 
 from collections.abc import Callable
 from heapq import heappush
@@ -10,7 +10,7 @@ from simpy.events import NORMAL
 
 
 class Timer(simpy.Event):
-    """A call that waits on SimPy's queue. Its one callback is given the timer."""
+    """A scheduled call on SimPy's queue. Its one callback receives the timer."""
 
     _ok, _value = True, None
 
@@ -27,5 +27,5 @@ class Clock(simpy.Environment):
         """Calls due at the same time are made in the order in which they were asked for."""
         timer: Timer = Timer()
         timer.callbacks = [callback]
-        heappush(self._queue, (self._now + delay, NORMAL, next(self._eid), timer))  # `schedule`, less a call
+        heappush(self._queue, (self._now + delay, NORMAL, next(self._eid), timer))  # inlines `schedule`
         return timer

@@ -76,7 +76,10 @@ class Availability(Settings):
 
 @dataclass(frozen=True)
 class Partition:
-    """A cut, with nodes as indices. `rest` is the side of nodes not in `sides`; None if they reach all."""
+    """A scheduled cut. `sides` maps node indices to their side of it.
+
+    `rest` is the side of all other nodes, or None if those can still reach everyone.
+    """
 
     start: float
     end: float
@@ -111,7 +114,9 @@ class Faults:
         return [self._availability.file] if self._availability else []
 
     def outages(self, node: int) -> Iterator[TimeSpan]:
-        """The node's times offline, in order and apart, perhaps endless. One for good ends at inf."""
+        """Yields the node's outages in order, without overlap and perhaps forever. A permanent one ends at
+        inf.
+        """
         name = self._names[node]
         sources: list[Iterable[TimeSpan]] = [self._dropouts.get(name, ())]
         if self._churn and name != SERVER:
@@ -158,7 +163,7 @@ def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[T
 
 
 def _merged(intervals: Iterable[TimeSpan]) -> Iterator[TimeSpan]:
-    """Intervals ordered by start, with those that touch made one and empty ones left out."""
+    """Merges intervals that touch or overlap, and drops empty ones. They must be sorted by start."""
     start = end = 0.0
     for next_start, next_end in intervals:
         if next_start > end:
@@ -173,6 +178,7 @@ def _merged(intervals: Iterable[TimeSpan]) -> Iterator[TimeSpan]:
 
 
 def _gaps(online: list[TimeSpan], period: float | None) -> Iterator[TimeSpan]:
+    """Yields the offline intervals between the `online` ones, which repeat every `period` if one is given."""
     periods = list(
         _merged((start, min(end, period or inf)) for start, end in online if start < (period or inf))
     )

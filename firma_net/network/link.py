@@ -1,10 +1,11 @@
-"""One uplink or downlink, shared fairly by the transfers on it.
+"""One uplink or downlink, shared by its flows with max-min fairness.
 
-A transfer claims bytes of the link, and has a pace: the most that it could use. Claims whose pace is below
-the fair share run at their pace; the others split the rest equally. Those others all advance together, so one
-counter (`_served`) stands for the progress of them all, and no event walks through the claims.
+A flow has a number of bytes to send and a rate cap. Flows whose cap is below the fair share run at their cap
+("capped"); the others split the remaining capacity equally ("shared"). Shared flows all advance at one rate,
+so one counter, `_served`, tracks them all, like virtual time in fair queueing. No event has to visit every
+flow.
 
-The link catches up with the clock only when it is touched, and sets a timer only while a claim is watched.
+The link's state is advanced lazily, and a timer is set only while a flow is watched.
 """
 
 from bisect import bisect_left, insort
@@ -16,7 +17,7 @@ from firma_net.network.clock import Clock
 
 
 class Flow:
-    """`finish` is a time while the claim is paced, else a reading of the link's counter."""
+    """A transfer's use of one link. `finish` is a time if it is capped, and else a value of `_served`."""
 
     __slots__ = ("finish", "order", "pending", "rate_cap", "watcher")
 
@@ -31,7 +32,7 @@ _Entry = tuple[float, int, Flow]
 
 
 class Link:
-    """Rates are in bytes a second. With a trace, the link's time is the bytes that it has offered."""
+    """Rates are in bytes a second. With a trace, time is measured in the bytes that the trace has offered."""
 
     __slots__ = (
         "_by_cap", "_capped", "_capped_rate", "_clock", "_count", "_due", "_finished", "_now", "_served",
@@ -42,7 +43,7 @@ class Link:
         self.trace = bit_rate if isinstance(bit_rate, BandwidthTrace) else None
         self.capacity = 1.0 if isinstance(bit_rate, BandwidthTrace) else bit_rate / 8
         self._clock = clock
-        self._by_cap: list[_Entry] = []  # the paced claims come first
+        self._by_cap: list[_Entry] = []  # the capped flows come first
         self._capped: list[_Entry] = []  # by finish
         self._shared: list[_Entry] = []  # by finish
         self._finished: list[Flow] = []
@@ -78,7 +79,7 @@ class Link:
         return flow
 
     def watch(self, now: float, flow: Flow, watcher: Callable[[], None]) -> bool:
-        """Have `watcher` called when the claim is served. False, and no call, if it has been already."""
+        """Calls `watcher` when the flow finishes. Returns False, and never calls it, if it has already."""
         own_now = self.trace.bytes_by(now) if self.trace else now
         if self._due <= own_now:
             self._advance(own_now)
@@ -90,7 +91,7 @@ class Link:
         return flow.pending
 
     def remove_flow(self, now: float, flow: Flow) -> float:
-        """Take a claim off the link, and return the bytes that it still lacked."""
+        """Takes a flow off the link, and returns the bytes that it had left to send."""
         if self.trace:
             now = self.trace.bytes_by(now)
         if flow.watcher:
@@ -111,6 +112,7 @@ class Link:
         return max(remaining, 0.0)
 
     def _advance(self, now: float) -> None:
+        """Finishes every flow that is due by `now`, in order."""
         capped, shared = self._capped, self._shared
         while (due := self._due) <= now:
             is_capped = capped[0][0] <= due if capped else False
@@ -130,7 +132,7 @@ class Link:
                 self._due = inf
 
     def _release(self, flow: Flow, is_capped: bool) -> None:
-        """Hand what a claim used to the others."""
+        """Gives a departing flow's bandwidth to the others, some of which may then reach their caps."""
         by_cap, capped, shared = self._by_cap, self._capped, self._shared
         flow.pending = False
         del by_cap[bisect_left(by_cap, (flow.rate_cap, flow.order))]
@@ -152,7 +154,7 @@ class Link:
         insort(self._shared, (flow.finish, flow.order, flow))
 
     def _update_due(self) -> None:
-        """Find when the next claim is served."""
+        """Computes when the next flow finishes."""
         capped, shared = self._capped, self._shared
         due = capped[0][0] if capped else inf
         if shared:
@@ -171,9 +173,9 @@ class Link:
         self._timer = self._clock.call_later(delay if delay > 0 else 0.0, self._on_timer)
 
     def _on_timer(self, timer: object) -> None:
-        if timer is not self._timer:  # an earlier alarm took its place
+        if timer is not self._timer:  # an earlier timer replaced this one
             return
-        timer_due, self._timer_due = self._timer_due, -inf  # no new alarm until the watchers have been called
+        timer_due, self._timer_due = self._timer_due, -inf  # no new timer until the watchers have run
         self._advance(timer_due)
         finished = self._finished
         for flow in finished:

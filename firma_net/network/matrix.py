@@ -18,7 +18,7 @@ _NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 
 
 class LatencyMatrix:
-    """Places each node in its `chosen` region, or deals it one. The last node is the server."""
+    """Places each node in its `chosen` region, or else round-robin. The last node is the server."""
 
     def __init__(self, settings: MatrixSettings, chosen: Sequence[str | None]) -> None:
         self._path = path = settings.file

@@ -29,7 +29,7 @@ MAX_START = 10**10
 
 
 class Network:
-    """Nodes are indices into `names`, whose last is the server."""
+    """Nodes are indices into `names`. The last one is the server."""
 
     def __init__(self, clock: Clock, settings: NetworkSettings, names: Sequence[str], seed: int) -> None:
         self._clock, self._names, self._seed = clock, names, seed
@@ -50,13 +50,13 @@ class Network:
             self._matrix = LatencyMatrix(settings.latency_matrix, chosen)
 
     def describe(self, node: int) -> tuple[float, float]:
-        """The node's uplink and downlink in bit/s; of a trace, the mean."""
+        """The node's uplink and downlink rates in bit/s. A trace gives its mean rate."""
         links = self._uplinks[node], self._downlinks[node]
         up, down = (link.trace.mean_bit_rate if link.trace else link.capacity * 8 for link in links)
         return up, down
 
     def stream(self, source: int, target: int, *purpose: int) -> Stream:
-        """One direction of a connection. `purpose` tells apart the draws of several between one pair."""
+        """One direction of a connection. `purpose` gives parallel connections their own random draws."""
         latency, jitter, loss = self._path(source, target)
         back = self._path(target, source)[0] if self._matrix else latency
         name: tuple[str | int, ...] = (self._names[source], self._names[target], *purpose)

@@ -1,4 +1,4 @@
-"""A figure of a link or a device: a quantity, a preset's name, a distribution, or bandwidth traces."""
+"""A parameter of a link or a device: a quantity, a preset's name, a distribution, or bandwidth traces."""
 
 import math
 import re
@@ -49,7 +49,7 @@ MAX_SIGMA = 5
 
 
 def uniform_draw(seed: int, *purpose: str) -> float:
-    """One number between 0 and 1 from a named stream, without the cost of a generator."""
+    """One uniform draw in (0, 1) from a named stream, without the cost of creating a generator."""
     return ((derive_seed(seed, *purpose) >> 11) + 0.5) / 2**52
 
 
@@ -86,7 +86,7 @@ def preset_name(value: object, presets: Presets) -> str:
 
 @dataclass(frozen=True)
 class ParameterFormat:
-    """Reads and writes the figure called `key`."""
+    """Parses and serialises the parameter called `key`."""
 
     key: str
     dimension: Dimension
@@ -184,7 +184,7 @@ def _preset(presets: Presets) -> tuple[object, ...]:
         if not isinstance(value, Mapping):
             return None if value is None else preset_name(value, presets)
         shares = {preset_name(name, presets): FRACTION.parse(share) for name, share in value.items()}
-        if abs(sum(shares.values()) - 1) > 0.0101:  # three times 33% will do
+        if abs(sum(shares.values()) - 1) > 0.0101:  # three shares of 33% are accepted
             raise ValueError(f"the shares add up to {FRACTION.write(sum(shares.values()), 4)}, not 100%")
         return shares
 

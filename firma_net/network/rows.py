@@ -1,4 +1,4 @@
-"""The rows and numbers of a trace file, with the line of each for messages."""
+"""Reads the rows and numbers of a trace file. Each row keeps its line number, for error messages."""
 
 import csv
 import math
@@ -24,7 +24,7 @@ def read_text(path: Path) -> str:
 
 
 def read_rows(path: Path) -> list[NumberedRow]:
-    """Cells parted by tabs, semicolons, commas or spaces. Blank lines and `#` comments are left out."""
+    """Splits lines at tabs, semicolons, commas, bars or spaces. Blank lines and `#` comments are skipped."""
     numbered = enumerate(read_text(path).splitlines(), 1)
     lines = [(number, line) for number, line in numbered if line.strip(' \t,;"')[:1] not in ("", "#")]
     if not lines:

@@ -1,4 +1,4 @@
-"""The `network` and `compute` sections, and the figures that they give each node."""
+"""The `network` and `compute` sections, and the parameters that they give each node."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -41,7 +41,7 @@ Region = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is 
 
 
 class ParameterSection(Settings):
-    """A section whose figures a preset may supply. A figure left at None comes from the layer below."""
+    """A section whose parameters a preset may supply. One left at None is taken from the next layer."""
 
     model_config = OR_ONE_WORD
     presets: ClassVar[Presets] = LINK_PRESETS
@@ -65,13 +65,13 @@ class ParameterSection(Settings):
         return given
 
     def parameter(self, key: str, node: int, seed: int) -> LinkParameter | None:
-        """The figure as this section states it: itself, or the name of the node's preset."""
+        """The parameter's own value in this section, or else the name of the node's preset."""
         parameter: LinkParameter | None = getattr(self, key)
         preset: str | dict[str, float] | None = getattr(self, "preset", None)
         if parameter is not None:
             return parameter
         if isinstance(preset, dict):
-            # Irrational steps keep any number of clients close to the shares, and mix them along a ring.
+            # A low-discrepancy sequence keeps any number of clients near the shares, and mixes neighbours.
             offset = uniform_draw(seed, "preset", type(self).__name__)  # renaming a section changes its draws
             place = (offset + node * self.step) % 1 * sum(preset.values())
             names = sorted(preset)
@@ -90,7 +90,7 @@ class ParameterSection(Settings):
 def draw(
     layers: Sequence[ParameterSection | None], key: str, node: int, name: str, seed: int
 ) -> float | Path:
-    """A node's figure from the first layer that has one: a number, or the file of its trace."""
+    """A node's parameter, from the first layer that sets it: a number, or the path of a trace."""
     for layer in layers:
         parameter = layer.parameter(key, node, seed) if layer else None
         if layer is None or parameter is None:
@@ -116,7 +116,7 @@ class PairSettings(PathParameters):
 
 
 class NodeLink(PathParameters):
-    preset: LinkPreset = Field(None, description="Typical figures for those not given here.")
+    preset: LinkPreset = Field(None, description="Typical values for the keys not given here.")
     uplink: Uplink = Field(None, description="Rate at which the node can send.")
     downlink: Downlink = Field(None, description="Rate at which the node can receive.")
     region: Region | None = Field(None, description="The node's place in the latency matrix.")
@@ -141,12 +141,12 @@ class MatrixSettings(Settings):
 
 
 def _move_server(given: Any) -> Any:
-    """The server may be listed among the nodes, unless that would hide its own section."""
+    """Moves an entry for the server from `nodes` to `server`. Giving both is a mistake."""
     nodes = given.get("nodes") if isinstance(given, Mapping) else None
     for name in nodes if isinstance(nodes, Mapping) else ():
         if str(name).lower() == SERVER and nodes:
             if given.get(SERVER) is not None:
-                raise ValueError("the server has figures both in `server` and in `nodes`; keep `server`")
+                raise ValueError("the server has settings both in `server` and in `nodes`; keep `server`")
             return {**given, SERVER: nodes[name], "nodes": {n: nodes[n] for n in nodes if n != name}}
     return given
 
@@ -154,7 +154,7 @@ def _move_server(given: Any) -> Any:
 class NetworkSettings(ParameterSection):
     preset: LinkPreset = Field(
         None,
-        description=f"Typical figures for those not given: {', '.join(LINK_PRESETS)}, or shares of them.",
+        description=f"Typical values for the keys not given: {', '.join(LINK_PRESETS)}, or shares of them.",
     )
     uplink: Uplink = Field(20e6, description="Rate at which each client can send.")
     downlink: Downlink = Field(100e6, description="Rate at which each client can receive.")
@@ -162,7 +162,7 @@ class NetworkSettings(ParameterSection):
     jitter: Delay = Field(0.0, description="Standard deviation of a message's delay.")
     loss: PacketLoss = Field(0.0, description="Share of packets lost, and sent again.")
     server: ServerLink = Field(default_factory=ServerLink, description="The server's own link.")
-    nodes: dict[NodeName, NodeLink] = Field({}, description="Figures of single nodes, by number or name.")
+    nodes: dict[NodeName, NodeLink] = Field({}, description="Links of single nodes, by number or name.")
     links: tuple[PairSettings, ...] = Field((), description="Latency, jitter and loss of single pairs.")
     latency_matrix: MatrixSettings | None = Field(None, description="Measured delays between regions.")
     failure_timeout: Seconds = Field(5.0, gt=0, description="Silence after which a peer counts as gone.")
@@ -195,7 +195,7 @@ class NetworkSettings(ParameterSection):
     def node_parameter(self, key: str, node: int, name: str, seed: int) -> float | Path:
         layers: list[ParameterSection | None] = [self.nodes.get(name), self]
         if name == SERVER:
-            # A path has its worse end's figure, so an unlucky draw for the server would hide every client's.
+            # A path takes the worse of its ends' values, so a bad draw for the server would mask them all.
             layers = [self.server, None if self.varies(key) else self]
         return draw(layers, key, node, name, seed)
 

@@ -1,7 +1,8 @@
-"""One direction of a lasting connection, and the transfers on it.
+"""One direction of a persistent connection, and the transfers on it.
 
-A transfer first claims its bytes of the sender's uplink and the receiver's downlink. When both have served
-it, the window says when its last byte leaves. It arrives one latency later, plus the wait for late resends.
+A transfer starts a flow on the sender's uplink and one on the receiver's downlink. When both have finished,
+the congestion window decides when the last byte leaves. That byte arrives one latency later, plus the wait
+for any late retransmissions.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from firma_net.network.tcp import HEADER, SEGMENT, CongestionWindow
 
 
 class Transfer:
-    """`sent_bytes` (of `size`) and `wire_bytes` are right once it has arrived, and while it is paused."""
+    """One message in transit. `sent_bytes` and `wire_bytes` are exact only in a pause or after arrival."""
 
     __slots__ = (
         "_arrives", "_leaves", "_on_arrival", "_paused_at", "_remaining", "_start", "_stream", "_timer",
@@ -29,7 +30,7 @@ class Transfer:
         self._leaves = self._arrives = self._paused_at = inf
 
     def pause(self) -> None:
-        """Stand still, and leave the links to others. Pause a stream's transfers together, in order."""
+        """Stops the transfer and frees its links. A stream's transfers must be paused together, in order."""
         if self._paused_at != inf:
             return
         stream = self._stream
@@ -44,7 +45,7 @@ class Transfer:
         self.sent_bytes, self.wire_bytes = int(self.size * progress), int(self._total * progress)
 
     def resume(self) -> None:
-        """Go on from where it stood."""
+        """Continues the transfer from where it was paused."""
         if self._paused_at == inf:
             return
         stream = self._stream
@@ -141,7 +142,7 @@ class Stream:
         if down.pending and self._downlink.watch(now, down, self._wait_for_links):
             return
         transfer = self._sending
-        del self._sending  # lest an idle stream keep its last message alive
+        del self._sending  # an idle stream must not keep its last message in memory
         start = transfer._start
         alone = self._size / self._rate_cap
         leaves = start + self._window.close(
@@ -156,7 +157,7 @@ class Stream:
         return self._uplink.remove_flow(now, self._flows[0]), self._downlink.remove_flow(now, self._flows[1])
 
     def _progress(self, elapsed: float, remaining: float) -> float:
-        """How far the transfer on the links has come: no further than they, or the window, allow."""
+        """The fraction of the current transfer that is done, as limited by the links and by the window."""
         alone = self._window.duration(self._size / self._rate_cap, self._segments)
         return max(0.0, min(1 - remaining / self._size, elapsed / alone))
 
@@ -183,6 +184,6 @@ class Stream:
 
 
 def _delay(now: float, at: float) -> float:
-    """A delay that rounding cannot make end before `at`."""
+    """The delay from `now` to `at`, rounded up so that it never ends early."""
     delay = at - now
     return delay if now + delay >= at else nextafter(delay, inf)

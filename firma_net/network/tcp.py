@@ -1,8 +1,9 @@
-"""What TCP's congestion window costs a stream. Sizes are in segments, rates in segments a second.
+"""The time that TCP's congestion control adds to a transfer. Sizes are in segments, rates in segments a
+second.
 
-Slow start goes round by round. After a loss the window is a sawtooth, summed in closed form from one sampled
-loss to the next. Which segments are lost depends on the random stream alone, never on rates or times.
-Drops by a full queue are not sampled: a transfer pays their expected cost.
+Slow start is stepped one round trip at a time. After a loss, congestion avoidance is a sawtooth, summed in
+closed form from one sampled loss to the next. Which segments are lost depends only on the random stream,
+never on rates or times. Drops by a full queue are not sampled: a transfer pays their expected cost.
 """
 
 from collections.abc import Iterator
@@ -16,18 +17,18 @@ SEGMENT = 1448
 HEADER = 54  # TCP with timestamps, IP and framing; also the size of an acknowledgement
 INITIAL_WINDOW = 10.0
 MIN_TIMEOUT, MAX_TIMEOUT = 0.2, 60.0
-DUPLICATE_ACKS = 3  # with fewer segments behind a lost one, only a timeout finds it
+DUPLICATE_ACKS = 3  # fast retransmit needs this many segments after a lost one; else a timeout follows
 BACK_OFF = 0.7  # CUBIC's β
 RENO_GROWTH = 3 * (1 - BACK_OFF) / (1 + BACK_OFF)  # segments a round trip in CUBIC's Reno-friendly region
 CUBIC_C = 0.4
 CODEL_TARGET = 0.005  # seconds of standing queue that CoDel allows
-CODEL_INTERVAL = 0.1  # seconds for which it bears a longer one
-DROP_GAP = CODEL_INTERVAL / 2  # between its drops after that: PATIENCE / √count, taken at the fourth
+CODEL_INTERVAL = 0.1  # seconds for which CoDel tolerates a longer queue
+DROP_GAP = CODEL_INTERVAL / 2  # CoDel's drops are interval / √count apart; this takes a count of 4
 SAMPLED_LOSSES = 96  # in one transfer; the rest of it goes at the sawtooth's mean rate
 
 
 class CongestionWindow:
-    """Call `open` as a transfer starts, and `close` when the links have served it."""
+    """One stream's congestion window. Call `open` when a transfer starts, and `close` when its flows end."""
 
     __slots__ = (
         "_gaps", "_link_seconds", "_loss", "_loss_seconds", "_min_seconds", "_room", "_round_ends", "_size",
@@ -36,14 +37,14 @@ class CongestionWindow:
     )  # fmt: skip
 
     def __init__(self, round_trip: float, loss: float, gaps: Iterator[int]) -> None:
-        """`gaps` gives the sendings from each loss to the next."""
+        """`gaps` yields the number of transmissions from each loss to the next."""
         self.round_trip, self._loss, self._gaps = round_trip, loss, gaps
         self._until_loss = next(gaps) if loss else inf
         self.reset()
 
     def reset(self) -> None:
         self._size = self._room = INITIAL_WINDOW  # room: what may still be sent before the round ends
-        self._threshold = inf  # the size at which slow start ends
+        self._threshold = inf  # ssthresh: the size at which slow start ends
         self._round_ends = -inf
 
     def open(self, now: float, idle: float, segments: int, rate: float) -> float:
@@ -58,7 +59,7 @@ class CongestionWindow:
                 self._size = max(self._size * 0.5 ** (idle // timeout), INITIAL_WINDOW)
             self._room, self._round_ends = self._size, now + round_trip
         self._wait = self._round_ends - now
-        self._slow_start_segments: float = segments  # those sent in slow start
+        self._slow_start_segments: float = segments
         self.lost = 0
         self._min_seconds = self._loss_seconds = self._waiting = self._size_after_loss = 0.0
         if segments < self._until_loss and self._threshold == inf:
@@ -74,7 +75,7 @@ class CongestionWindow:
             if len(losses) == SAMPLED_LOSSES:
                 skipped, at = segments - at, segments + next(gaps)
                 break
-            at += next(gaps) - 1  # the first sending of a gap is the lost segment's own
+            at += next(gaps) - 1  # a gap starts with the lost segment's retransmission
         self._until_loss = at - segments
         self.lost = len(losses)
 
@@ -100,9 +101,10 @@ class CongestionWindow:
         return self._finish(busy, segments)[0]
 
     def close(self, start: float, busy: float, segments: int) -> float:
-        """The transfer's `duration`. The window moves on to where the transfer leaves it.
+        """Returns the transfer's `duration`, and advances the window to its state after the transfer.
 
-        `late` is then the seconds by which resends delay its arrival, but not the next transfer's start.
+        It also sets `late`: the seconds by which retransmissions delay the arrival, but not the next
+        transfer's start.
         """
         seconds, self.late, rounds, self._size, self._room = self._finish(busy, segments)
         if self._size_after_loss:
@@ -125,7 +127,7 @@ class CongestionWindow:
         return seconds + self._waiting + unused * weight, late * weight, rounds, size, room
 
     def _slow_start(self, segments: float, rate: float) -> tuple[float, int, float, float]:
-        """Seconds of waiting for acknowledgements, the rounds added, the last window and its room."""
+        """Returns the seconds stalled for acks, the round trips added, the window and its room."""
         round_trip, size, allowed, at = self.round_trip, self._size, self._room, self._wait
         stall, rounds = 0.0, 0
         while allowed < segments:
@@ -133,7 +135,7 @@ class CongestionWindow:
                 stall = at - allowed / rate
             size += size
             rounds += 1
-            if size >= rate * round_trip:  # the path is full, and the window no longer holds anything back
+            if size >= rate * round_trip:  # the window has reached the bandwidth-delay product
                 return stall, rounds, size, size
             allowed += size
             at += round_trip
@@ -141,9 +143,9 @@ class CongestionWindow:
 
 
 def _queue_drops(round_trip: float, rate: float, segments: int, size: float) -> tuple[float, float]:
-    """The mean cost of CoDel's drops: seconds for which the link runs dry, and seconds of late resends."""
+    """The mean cost of CoDel's drops: seconds of unused link, and seconds of late retransmission."""
     full, tolerated = rate * round_trip, rate * (CODEL_TARGET + CODEL_INTERVAL)
-    # A queue stands once a window fills the path, or outlasts CoDel's patience by itself.
+    # A standing queue forms once the window fills the path, or one window outlasts CoDel's interval.
     unqueued = 2 * (full if full < tolerated else tolerated) - size
     exposed = (
         segments - 1 - tolerated - (unqueued if unqueued > 0 else 0.0)
@@ -155,10 +157,10 @@ def _queue_drops(round_trip: float, rate: float, segments: int, size: float) -> 
     late = round_trip - DROP_GAP / 2 if round_trip > DROP_GAP else round_trip * round_trip / (2 * DROP_GAP)
     timeouts = (DUPLICATE_ACKS - 1) / (rate * DROP_GAP)
     late += (round_trip + MIN_TIMEOUT) * (timeouts if timeouts < 1 else 1.0)
-    if exposed < rate * CODEL_INTERVAL:  # phased in, so that times have no steps
+    if exposed < rate * CODEL_INTERVAL:  # a ramp keeps times continuous in the size
         late *= exposed / (rate * CODEL_INTERVAL)
 
-    # Once slow start has heard of a drop, the window is a sawtooth whose troughs may not fill the path.
+    # After the first drop the window is a sawtooth, and after each back-off it may not fill the path.
     in_sawtooth = segments - 2 * (2 * full + rate * CODEL_INTERVAL)
     peak = full + rate * CODEL_TARGET + RENO_GROWTH * (1 + CODEL_INTERVAL / round_trip)
     trough = BACK_OFF * peak
@@ -170,7 +172,10 @@ def _queue_drops(round_trip: float, rate: float, segments: int, size: float) -> 
 def _sawtooth(
     round_trip: float, loss: float, rate: float, size: float, sent: float, total: int, losses: list[int]
 ) -> tuple[float, float, float]:
-    """From `sent` segments to `total`: seconds of sending and of waiting to resend, and the last window."""
+    """Models congestion avoidance from segment `sent` to `total`.
+
+    Returns the seconds spent sending, the seconds spent waiting to retransmit, and the final window.
+    """
     growth = _growth(round_trip, loss)
     round_trip += 2 / rate  # an acknowledgement waits for two whole segments
     full, timeout = rate * round_trip, round_trip + MIN_TIMEOUT
@@ -178,9 +183,9 @@ def _sawtooth(
     seconds = waiting = tail = noticed = 0.0
     previous, next_timeout, before = 0.0, timeout, size
     for at in (*losses, inf):
-        if at > noticed:  # else one back-off answers both losses
+        if at > noticed:  # losses within one window cause only one back-off
             until = at + size if at + size < total else total  # a loss is noticed one window later
-            if noticed:  # the window stands still for the round trip of recovery
+            if noticed:  # the window does not grow during fast recovery
                 flat = size if size < until - sent else until - sent
                 seconds += flat * round_trip / (size if size < full else full)
                 sent += flat
@@ -213,14 +218,18 @@ def _sawtooth(
 
 @lru_cache(maxsize=4096)
 def _growth(round_trip: float, loss: float) -> float:
-    """Segments a round trip: Reno's, or on long, clean paths what gives CUBIC's mean window (RFC 9438, 5)."""
+    """The window's growth in segments a round trip.
+
+    It is Reno's, or on long paths with little loss, the growth that gives CUBIC's mean window (RFC 9438,
+    section 5).
+    """
     cubic = (CUBIC_C * (3 + BACK_OFF) / (4 * (1 - BACK_OFF))) ** 0.25 * (round_trip / loss) ** 0.75
     return max(RENO_GROWTH, cubic * cubic * loss * 2 * (1 - BACK_OFF) / (1 + BACK_OFF))
 
 
 @lru_cache(maxsize=4096)
 def _mean_seconds(round_trip: float, loss: float, rate: float) -> float:
-    """A segment's time in the long run, over gaps that cover their distribution evenly."""
+    """The long-run mean seconds a segment, from a stratified sample of the gaps between losses."""
     shares = [(rank + 0.5) / 400 for rank in range(400)]
     stream(0, "gaps").shuffle(shares)
     losses = list(accumulate((int(log1p(-share) / log1p(-loss)) for share in shares), initial=1))

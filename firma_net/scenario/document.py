@@ -1,4 +1,4 @@
-"""YAML text as plain data, with the line of every key."""
+"""Parses YAML into plain data, and records the line of every key."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +23,7 @@ class Document:
 
 
 def parse(text: str, where: str) -> Document:
-    """Aliases are written out as copies, so that changing one place never changes another."""
+    """Parses `text`. Aliases are expanded into copies, so that an override changes only one place."""
     yaml, document = YAML(typ="safe", pure=True), Document()
     yaml.max_depth = MAX_DEPTH
     try:
@@ -54,7 +54,7 @@ def parse_value(text: str, where: str) -> Any:
 
 
 def _check_size(node: Node, sizes: dict[int, int], depth: int) -> int:
-    """Counts each aliased part once, so an alias bomb costs no more than its text."""
+    """Counts the values with aliases expanded. Each node is visited once, so an alias bomb stays cheap."""
     if depth > MAX_DEPTH:
         raise RecursionError
     if id(node) not in sizes:
@@ -84,7 +84,7 @@ class _NodeReader:
         return self.yaml.constructor.construct_object(node)
 
     def _entries(self, node: Node, path: KeyPath) -> dict[str, Node]:
-        """A mapping's own entries, and then those of what it merges in, the first to name a key winning."""
+        """A mapping's own entries, followed by those that it merges in. The first to name a key wins."""
         if not isinstance(node, MappingNode) or not all(isinstance(key, ScalarNode) for key, _ in node.value):
             raise ValueError(f"line {node.start_mark.line + 1}: expected a mapping with plain keys")
         entries: dict[str, Node] = {}

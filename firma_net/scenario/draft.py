@@ -1,4 +1,4 @@
-"""A scenario as it was written, and its check, which reports all mistakes together."""
+"""A scenario before validation, and the validation, which reports all mistakes together."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ class Draft:
     data: Mapping[str, Any]
     path: Path | None = None
     document: Document = field(default_factory=Document)
-    origins: Mapping[KeyPath, str] = field(default_factory=dict)  # of the values that are not the file's
+    origins: Mapping[KeyPath, str] = field(default_factory=dict)  # the flag behind each override
 
     @classmethod
     def read(cls, source: Source) -> Self:
@@ -55,7 +55,7 @@ class Draft:
         return self.path.stem if self.path else "scenario"
 
     def changed(self, overrides: Overrides, origin: str = "--set") -> Self:
-        """With each dotted key set to its value. `origin` stands where a mistake's line would."""
+        """A copy with each dotted key set to its value. A mistake in one cites `origin` instead of a line."""
         data, origins = self.data, dict(self.origins)
         for key, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
             data, places = assign(data, key, value)
@@ -127,7 +127,7 @@ def _with_key_hint(error: ErrorDetails) -> ErrorDetails:
 
 
 def _section_hint(path: KeyPath) -> str | None:
-    """Where a key belongs that was put at the top, or in the wrong section."""
+    """Says where a key belongs that was put at the top level or in the wrong section."""
     if len(path) > 2:
         return None
     for section, described in Scenario.model_fields.items():

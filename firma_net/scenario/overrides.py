@@ -9,7 +9,7 @@ from firma_net.scenario.document import parse_value
 from firma_net.scenario.model import Scenario
 from firma_net.settings import nearest
 
-# What a bare word stands for where a mapping could be, by the key above it. Anywhere else it is a preset.
+# A bare word can replace a mapping, as in `codec: int8`. This gives the key that it sets; by default, preset.
 _WORD_KEYS = {"protocols": "name", "partition": "kind", "codec": "kind", "availability": "file"}
 
 

@@ -16,7 +16,7 @@ _ALSO_A_WORD = (ParameterSection, CodecSettings, PartitionSettings, Availability
 
 
 class _AsTyped(GenerateJsonSchema):
-    """Describes what users type, where pydantic would describe what it is read into."""
+    """Describes what users type. By default, pydantic would describe the parsed values."""
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         described, section = super().model_schema(schema), schema["cls"]

@@ -10,7 +10,7 @@ from firma_net.results.records import Run
 from firma_net.studies.verdict import identity
 from firma_net.units import Dimension, read_numbers
 
-# Each of these says what the rest of a mapping is about: `dirichlet 0.5`, and `mnist` without its folder.
+# A mapping with one of these keys is labelled by its values alone, as in `dirichlet 0.5`.
 _NAMING = {"kind", "name", "source", "preset"}
 
 
@@ -32,7 +32,7 @@ class Axis:
         return self.names[self.index(value)]
 
     def write(self, number: float) -> str:
-        """Any place on a numeric axis, to three digits."""
+        """Formats any number on a numeric axis to three digits."""
         return self.dimension.write(number, 3) if self.dimension else f"{float(f'{number:.3g}'):g}"
 
 
@@ -77,7 +77,7 @@ def _short_names(values: Sequence[Any]) -> tuple[str, ...]:
     mappings = [value for value in values if isinstance(value, Mapping)]
 
     def distinguishing(value: Any) -> Any:
-        """Without the entries that all the mappings share."""
+        """Drops the entries that all the mappings share."""
         if not isinstance(value, Mapping) or len(mappings) < 2:
             return value
         return {k: v for k, v in value.items() if k in _NAMING or any(m.get(k) != v for m in mappings)}

@@ -34,7 +34,7 @@ class Grid:
     points: tuple[tuple[Varied, Scenario], ...]  # the last key changes fastest
 
     def dump(self) -> dict[str, Any]:
-        """A scenario that gives this sweep again, from any folder.
+        """A scenario that reproduces this sweep from any folder.
 
         A section with a varied key stays as it was typed, since its defaults can depend on that key.
         """
@@ -61,7 +61,7 @@ def describe(varied: Mapping[str, Any]) -> str:
 
 
 def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
-    """`vary` and `seeds` stand in for those of the scenario's `sweep` section."""
+    """Builds and validates the grid. `vary` and `seeds` override the scenario's `sweep` section."""
     section = replace(draft, data={"sweep": draft.data.get("sweep") or {}})
     if seeds is not None:
         section = section.changed({"sweep.seeds": seeds}, "--seeds")
@@ -126,7 +126,7 @@ def _check_points(
         nonlocal draft
         scenario = draft.changed(varied, origin).changed(labels).check()
         if scenario.data.in_memory and not values.keys() & {"data", "data.source"}:
-            draft = draft.changed({"data.source": scenario.data.source})  # gathered once, for all points
+            draft = draft.changed({"data.source": scenario.data.source})  # later points reuse the arrays
         duplicate, _scenario = points.setdefault(scenario.model_dump_json(), (varied, scenario))
         if duplicate is not varied:
             if not (keys := [key for key in varied if varied[key] != duplicate[key]]):
@@ -174,7 +174,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _with_full_paths(value: Any, folder: Path, known: set[str]) -> Any:
-    """Each text that the checked scenarios hold as a path, among the `known` texts, is replaced by that."""
+    """Makes relative paths absolute. A string is a path if its absolute form is among the `known` strings."""
     if isinstance(value, Mapping):
         return {key: _with_full_paths(entry, folder, known) for key, entry in value.items()}
     if isinstance(value, list | tuple):

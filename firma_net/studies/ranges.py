@@ -24,7 +24,7 @@ IsCount = Callable[[int], bool]  # whether the key takes this number, but no fra
 
 
 def read_values(given: object, where: str, is_count: IsCount = lambda number: False) -> list[Any]:
-    """`given` is a list, or text with commas. Each entry is a value or a range."""
+    """Expands `given`, a list or comma-separated text in which each entry is a value or a range."""
     if isinstance(given, str):
         given = parse_value(f"[{given}\n]", where)
     try:
@@ -55,7 +55,7 @@ def _plain(value: Any) -> Any:
 
 
 def _check_units(values: list[Any]) -> None:
-    """In `0.5,1,2%` the first two would be read as 50% and 100%."""
+    """Refuses bare numbers beside percentages: in `0.5,1,2%` the first two would mean 50% and 100%."""
     bare = [value for value in values if type(value) in (int, float) and value]
     if bare and any(isinstance(value, str) and value.endswith("%") for value in values):
         raise ValueError(f"{bare[0]} stands beside percentages without a %; give each value its unit")
@@ -99,7 +99,7 @@ def _stepped(low: float, high: float, step: float) -> list[float]:
 
 
 def _spread(low: float, high: float, count: int, scale: str, digits: int | None = None) -> list[float]:
-    """The ends as they are, and between them round numbers, each within 2% of a step of its place."""
+    """`count` values from `low` to `high`. Inner values are rounded, by at most 2% of a step."""
     if not 2 <= count <= MAX_POINTS:
         raise ValueError(f"a range has from 2 to {MAX_POINTS:,} values, not {count:,}")
     if scale not in ("linear", "log"):

@@ -89,7 +89,7 @@ def test_slow_start_doubles_from_ten_segments(segments, round_trips):
 @pytest.mark.parametrize(
     ("segments", "resend"),
     [
-        (10, 0),  # gone before CoDel's patience ends
+        (10, 0),  # gone before CoDel's interval ends
         (100, 0.02**2 / (2 * 0.05) + 0.22 * 2 / (100 * 0.05)),  # a drop in the last round trip; a timeout
     ],
 )

@@ -93,7 +93,7 @@ class Peers(Settings):
         return peers
 
     def places(self, names: Sequence[str], needed: Sequence[str]) -> dict[int, Place]:
-        """By index in `names`, which must hold every node that is listed."""
+        """The nodes' addresses, by index in `names`. Every node in `needed` must have one."""
         places = {find_node(name, names): place for name, place in self.nodes.items()}
         if missing := [name for name in needed if names.index(name) not in places]:
             raise InputError(f"the peers file has no address for node {', '.join(missing[:10])}")
@@ -101,7 +101,10 @@ class Peers(Settings):
 
 
 def check_reachable(own: Place, everyone: Iterable[Place]) -> None:
-    """Debian and Ubuntu resolve a machine's own name to 127.0.1.1, where no other machine can reach it."""
+    """Refuses a host name that resolves to loopback here while some peers are remote.
+
+    Debian and Ubuntu resolve a machine's own name to 127.0.1.1, where no other machine can reach it.
+    """
     host, port = own.address
     if own.listen or not (resolved := _loopback_address(host)) or host in (resolved, "localhost"):
         return
@@ -129,7 +132,7 @@ def find_node(name: str, names: Sequence[str]) -> int:
 
 
 def peers_template(names: Sequence[str], own_data: bool) -> str:
-    """All nodes on loopback, so that nothing is open to the network until somebody says so."""
+    """A peers file with all nodes on loopback, so that nothing listens on the network until it is edited."""
     if len(names) > MAX_NODES:
         raise InputError(f"a real federation has at most {MAX_NODES:,} nodes, and this one {len(names):,}")
     nodes = {name: str(Address(LOOPBACK, FIRST_PORT + index)) for index, name in enumerate(names)}
