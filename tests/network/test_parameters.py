@@ -90,10 +90,11 @@ def test_the_filled_in_dump_reads_back_equal(section):
 @pytest.mark.parametrize(
     ("section", "expected"),
     [
-        ({}, [10e9] * 3),
-        ("laptop", [100e9] * 3),
-        ({"speed": "gpu", "nodes": {0: "phone", 1: "2 GFLOP/s"}}, [10e9, 2e9, 10e12]),
-        ({"preset": {"iot": 1}, "nodes": {1: {"speed": {"choice": ["3 GFLOP/s"]}}}}, [1e9, 3e9, 1e9]),
+        ({}, [10e9, 10e9, 500e9]),
+        ("laptop", [100e9, 100e9, 500e9]),
+        ({"speed": "gpu", "nodes": {0: "phone", 1: "2 GFLOP/s"}}, [10e9, 2e9, 500e9]),
+        ({"speed": "gpu", "server": "laptop"}, [10e12, 10e12, 100e9]),
+        ({"preset": {"iot": 1}, "nodes": {1: {"speed": {"choice": ["3 GFLOP/s"]}}}}, [1e9, 3e9, 500e9]),
     ],
 )
 def test_speeds(section, expected):
