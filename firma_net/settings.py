@@ -1,13 +1,15 @@
-"""What every section of a scenario is made of.
+"""The base class, field types and error wording that all sections of a scenario share.
 
-Validators read two things from pydantic's context: `folder`, from which paths count, and `nodes`, the names
-that a node may have. Without a context, paths count from the working directory and any name passes.
+Validators read two things from pydantic's context: `folder`, the base of relative paths, and `nodes`, the
+valid node names. Without a context, paths are relative to the working directory and any name is valid.
 """
 
 import difflib
 import re
+import reprlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from types import UnionType
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -23,16 +25,31 @@ from pydantic import (
     WrapSerializer,
     model_validator,
 )
-from pydantic_core import InitErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from firma_net.errors import KeyPath, Mistake
 
 SERVER = "server"
+
+# These replace pydantic's messages, by the error's type.
+_PLAIN_MESSAGES = {
+    "missing": "is missing",
+    "tuple_type": "expected a list, with `- ` before each entry",
+    "dict_type": "expected a mapping",
+    "int_parsing": "expected a whole number",
+    "int_from_float": "expected a whole number",
+    "int_type": "expected a whole number",
+    "float_parsing": "expected a number, with a point before any decimals",
+}
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring = 2, 60
 
 
 class Settings(BaseModel):
     """A frozen section that refuses unknown keys. A field's description is its line in the reference."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-    unsupported_keys: ClassVar[Mapping[str, str]] = {}  # those that users expect, each with why it is absent
+    unsupported_keys: ClassVar[Mapping[str, str]] = {}  # keys that users may try, each with the reason
 
     @model_validator(mode="wrap")
     @classmethod
@@ -55,8 +72,25 @@ class Settings(BaseModel):
             raise ValidationError.from_exception_data(cls.__name__, problems) from None
 
 
+def key_path(error: ErrorDetails) -> KeyPath:
+    """The keys that lead to an error, without the union branches that pydantic adds in brackets."""
+    return tuple(str(part) for part in error["loc"] if "[" not in str(part))
+
+
+def mistake_from(error: ErrorDetails, *, section: KeyPath = (), show_value: bool = False) -> Mistake:
+    """Words one of pydantic's errors for the user. `section` is the path of what was validated."""
+    path, kind, value = (*section, *key_path(error)), error["type"], error["input"]
+    message = _PLAIN_MESSAGES.get(kind) or error["msg"].removeprefix("Value error, ")
+    message = message.replace("Input should be", "must be", 1)
+    subject = ".".join(path)
+    if show_value and value is not None and kind != "missing" and "[key]" not in error["loc"]:
+        shown = _SHORT.repr(value).strip("'") if isinstance(value, str) else _SHORT.repr(value)
+        subject = f"{subject} = {shown}"
+    return Mistake(path=path, kind=kind, text=f"{subject}: {message}" if subject else message)
+
+
 def nearest(word: str, valid: Collection[str]) -> str:
-    """The end of a message about a wrong `word`: the likely one, or else those that are valid."""
+    """The hint for a wrong `word`: the closest valid word, or else a list of the valid ones."""
     if close := difflib.get_close_matches(word.lower(), valid, n=1):
         return f"did you mean '{close[0]}'?"
     names = list(valid)
@@ -125,6 +159,13 @@ def word_for_none(word: str) -> tuple[object, ...]:
         return word if value is None else write_value(value)
 
     return BeforeValidator(read, json_schema_input_type=str | float | bool | None), WrapSerializer(write)
+
+
+def one_or_many(single: UnionType, typed_as: Any) -> BeforeValidator:
+    """Lets a value of type `single` stand for a list of one. `typed_as` is the type in the JSON Schema."""
+    return BeforeValidator(
+        lambda value: [value] if isinstance(value, single) else value, json_schema_input_type=typed_as
+    )
 
 
 Caseless = BeforeValidator(_lower)

@@ -1,17 +1,17 @@
-"""Quantities as people type them, read into seconds, bit/s, FLOP/s and fractions, and written back.
+"""Parses quantities into seconds, bit/s, FLOP/s and fractions, and formats them.
 
-What could mean two things is refused by name: a bare number, `mb/s`, a comma.
+Ambiguous input is refused with the reason: a bare number, `mb/s`, or a comma.
 """
 
 import contextlib
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*?)\s*")
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
@@ -41,7 +41,7 @@ def _rate_factor(unit: str) -> Factor:
     if not match:
         return None
     prefix, word, per = match.groups()
-    # A lone b or B tells bits from bytes only where the writer evidently minded the case.
+    # A lone b or B means bits or bytes only if the rest of the unit shows that letter case was intended.
     careless = (word == "b" and per != "ps" and prefix in ("m", "g", "t")) or (word == "B" and per.isupper())
     if careless:
         upper = prefix.upper()
@@ -61,7 +61,7 @@ def _fraction_factor(unit: str) -> Factor:
 
 @dataclass(frozen=True)
 class Dimension:
-    """One kind of quantity: how its units are read, and those it is written in, largest first."""
+    """One kind of quantity. `factor` parses its units, and `written_in` lists output units, largest first."""
 
     name: str
     example: str
@@ -70,7 +70,7 @@ class Dimension:
 
     @property
     def base(self) -> str:
-        """The unit that it is read into."""
+        """The unit of parsed values."""
         return next((unit for unit in self.written_in if self.factor(unit) == 1), "fraction")
 
     def parse(self, value: object) -> float:
@@ -111,13 +111,11 @@ DIMENSIONS = (TIME, RATE, SPEED, FRACTION)
 
 
 def _quantity(dimension: Dimension) -> tuple[object, ...]:
-    schema: Mapping[str, object] = {"type": ["string", "number"], "title": dimension.name}
-    return BeforeValidator(dimension.parse), PlainSerializer(dimension.write), WithJsonSchema(dict(schema))
+    schema = {"type": ["string", "number"], "title": dimension.name}
+    return BeforeValidator(dimension.parse), PlainSerializer(dimension.write), WithJsonSchema(schema)
 
 
 Seconds = Annotated[float, *_quantity(TIME)]
-BitRate = Annotated[float, Field(gt=0), *_quantity(RATE)]
-FlopRate = Annotated[float, Field(gt=0), *_quantity(SPEED)]
 Fraction = Annotated[float, *_quantity(FRACTION)]
 
 
@@ -149,4 +147,6 @@ def format_bytes(count: float) -> str:
 
 
 def _three_digits(number: float) -> str:
-    return f"{number:.{2 if number < 9.995 else 1 if number < 99.95 else 0}f}"
+    if number < 9.995:
+        return f"{number:.2f}"
+    return f"{number:.1f}" if number < 99.95 else f"{number:.0f}"

@@ -1,4 +1,4 @@
-"""Named arrays, in an .npz file or in memory. They are checked, and used as they are."""
+"""Named arrays from an .npz file or from memory. They are validated, but not scaled."""
 
 import difflib
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from firma_net.data.pool import MAX_BYTES, Pool, Samples, number_classes, number_owners
+from firma_net.data.pool import MAX_BYTES, PooledData, Samples, number_classes, number_owners
 from firma_net.errors import InputError
 from firma_net.units import format_bytes
 
@@ -21,7 +21,7 @@ KEYS = ("x_train", "y_train", "x_test", "y_test", "client_train", "client_test")
 
 
 def standard_keys(names: Collection[str], where: str) -> dict[str, str]:
-    """Which of `names` holds each key. Other arrays are left alone, unless they look like a misspelt key."""
+    """Maps each standard key to its name in `names`. Others are ignored, unless they look like a typo."""
     found: dict[str, str] = {}
     for name in names:
         if (key := name.lower().removesuffix(".npy")) in KEYS and found.setdefault(key, name) != name:
@@ -32,9 +32,8 @@ def standard_keys(names: Collection[str], where: str) -> dict[str, str]:
             raise InputError(f"{where} holds '{name.removesuffix('.npy')}'; did you mean '{close[0]}'?")
     parts = {"train"} | {key.partition("_")[2] for key in found}
     kinds = {"x", "y"} | {key.partition("_")[0] for key in found}
-    if lacking := [
-        key for key in absent if key.partition("_")[0] in kinds and key.partition("_")[2] in parts
-    ]:
+    expected = {f"{kind}_{part}" for kind in kinds for part in parts}
+    if lacking := [key for key in absent if key in expected]:
         held = ", ".join(name.removesuffix(".npy") for name in list(names)[:10]) or "nothing"
         raise InputError(f"{where} lacks {', '.join(lacking)}; it holds {held}")
     return found
@@ -64,7 +63,7 @@ class Arrays:
         raise NotImplementedError
 
     def owners(self) -> tuple[tuple[str, ...], list[NDArray[np.int64]]]:
-        """The clients' names, and each part's owners."""
+        """The clients' names, and the owner of each training and test row."""
         names, owner = number_owners(self._joined("client"), self.where)
         owners = self._split(owner)
         for part, rows in zip(self.parts, owners, strict=True):
@@ -73,21 +72,32 @@ class Arrays:
                 raise InputError(f"{self.where}: client '{name}' has no {part} rows; every client needs one")
         return names, owners
 
-    def pool(self, features: bool) -> Pool:
+    def pool(self, features: bool) -> PooledData:
         classes, y = number_classes(self._joined("y"), self.where)
         names, owners = self.owners() if "client_train" in self.shapes else (None, [None, None])
         xs = self._features() if features else [None, None]
-        train, *test = (Samples(*part) for part in zip(xs, self._split(y), owners, strict=False))
-        # Bytes stay bytes in memory; a scale of 1 has the model see them as floats of the same value.
+        ys = self._split(y)
+        train, *test = (
+            Samples(x=xs[part], y=ys[part], owner=owners[part]) for part in range(len(self.parts))
+        )
+        # uint8 features stay uint8 in memory. With a scale of 1, the model gets the same values as floats.
         as_bytes = train.x is not None and train.x.dtype == np.uint8
         scale, shift = (np.ones(1, np.float32), np.zeros(1, np.float32)) if as_bytes else (None, None)
-        return Pool(classes, self.sample_shape, train, test[0] if test else None, names, scale, shift)
+        return PooledData(
+            classes=classes,
+            sample_shape=self.sample_shape,
+            train=train,
+            test=test[0] if test else None,
+            names=names,
+            scale=scale,
+            shift=shift,
+        )
 
     def _split(self, joined: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         return np.split(joined, [self.shapes["x_train"][0]])[: len(self.parts)]
 
     def _joined(self, kind: str) -> NDArray[Any]:
-        """The labels or the owners of all parts."""
+        """The labels (`y`) or the owners (`client`) of the training and test rows, concatenated."""
         arrays = {f"{kind}_{part}": self.read(f"{kind}_{part}").ravel() for part in self.parts}
         for key, array in arrays.items():
             if array.dtype.kind not in "biufUS":
@@ -148,10 +158,10 @@ class NpzFile(Arrays):
             self._members = standard_keys(archive.namelist(), str(path))
             for key, name in self._members.items():
                 with archive.open(name) as member:
-                    old = npy.read_magic(member) == (1, 0)
-                    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-                        member
-                    )
+                    if npy.read_magic(member) == (1, 0):
+                        shape, _, dtype = npy.read_array_header_1_0(member)
+                    else:
+                        shape, _, dtype = npy.read_array_header_2_0(member)
                 if dtype.hasobject:
                     raise InputError(
                         f"{path}: {key} holds Python objects, which only pickle could read; "

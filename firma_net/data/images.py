@@ -1,4 +1,4 @@
-"""The named image sets, read from the files in which they are published. Pixels stay bytes."""
+"""The named image sets, read from their published files. Pixels are kept as uint8."""
 
 import gzip
 import hashlib
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.data.download import cache_folder, download
-from firma_net.data.pool import Pool, Samples
+from firma_net.data.pool import PooledData, Samples
 from firma_net.errors import InputError
 
 IDX_FILES = tuple(
@@ -90,22 +90,22 @@ IMAGE_SETS = {
 
 
 def digits_file() -> Path:
-    """The copy that scikit-learn carries. Importing scikit-learn to ask for it would take a second."""
+    """The path of scikit-learn's copy. Importing scikit-learn to ask for it would take a second."""
     spec = importlib.util.find_spec("sklearn")
     if spec is None or spec.origin is None:
         raise InputError("digits comes with scikit-learn, which is not installed")
     return Path(spec.origin).parent / "datasets" / "data" / "digits.csv.gz"
 
 
-def read_digits() -> Pool:
+def read_digits() -> PooledData:
     table = np.loadtxt(digits_file(), delimiter=",", dtype=np.uint8)
     samples = Samples(table[:, :-1].reshape(-1, 1, 8, 8), table[:, -1].astype(np.int64))
     scale, shift = (np.full((1, 1, 1), value, np.float32) for value in (1 / 16, 0))
-    return Pool(NUMERALS, (1, 8, 8), samples, scale=scale, shift=shift)
+    return PooledData(NUMERALS, (1, 8, 8), samples, scale=scale, shift=shift)
 
 
 def locate(name: str, folder: Path | None) -> tuple[Path, ...]:
-    """A set's files, or its one archive: in `folder`, or else in the cache, downloaded if need be."""
+    """Finds a set's files or archive in `folder`. With no folder, it uses the cache and may download."""
     images = IMAGE_SETS[name]
     place = folder or cache_folder() / name
     if folder is None and not _find(images, place):
@@ -123,10 +123,9 @@ def _find(images: ImageSet, folder: Path) -> tuple[Path, ...]:
     for place in places:
         found = []
         for file in images.files:
-            dotted = file.replace(
-                "-idx", ".idx"
-            )  # the name inside the original .gz, which some tools restore
-            spellings = (place / spelling for spelling in (file, f"{file}.gz", dotted, f"{file}/{dotted}"))
+            # Some tools unpack a file under the name that is stored in the .gz, which has a dot.
+            dotted = file.replace("-idx", ".idx")
+            spellings = (place / spelling for spelling in (file, f"{file}.gz", dotted))
             found += [path for path in spellings if path.is_file()][:1]
         if len(found) == len(images.files):
             return tuple(found)
@@ -134,7 +133,7 @@ def _find(images: ImageSet, folder: Path) -> tuple[Path, ...]:
     return tuple(path for path in archives if path.is_file())[:1]
 
 
-def read_images(name: str, files: tuple[Path, ...], features: bool) -> Pool:
+def read_images(name: str, files: tuple[Path, ...], features: bool) -> PooledData:
     images = IMAGE_SETS[name]
     try:
         if images.files == CIFAR_FILES:
@@ -145,14 +144,16 @@ def read_images(name: str, files: tuple[Path, ...], features: bool) -> Pool:
             raise ValueError(f"there is a label {largest}")
     except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
         where = files[0] if len(files) == 1 else files[0].parent
-        raise InputError(f"{where} does not hold a sound copy of {name} ({error}); fetch it again") from error
+        raise InputError(
+            f"{where} does not hold an intact copy of {name} ({error}); fetch it again"
+        ) from error
     md5 = hashlib.md5(train.y.astype(np.uint8).tobytes(), usedforsecurity=False).hexdigest()
     for other, known in IMAGE_SETS.items():
         if other != name and known.labels_md5 == md5:
             raise InputError(f"{files[0].parent} holds {other}, not {name}; their files have the same names")
     mean, deviation = (np.reshape(values, (-1, 1, 1)) for values in (images.mean, images.deviation))
     scale, shift = (1 / 255 / deviation).astype(np.float32), (-mean / deviation).astype(np.float32)
-    return Pool(images.classes, images.shape, train, test, scale=scale, shift=shift)
+    return PooledData(images.classes, images.shape, train, test, scale=scale, shift=shift)
 
 
 def _read_bytes(path: Path) -> bytes:

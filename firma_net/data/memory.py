@@ -1,4 +1,4 @@
-"""Data given from Python, as arrays or map-style Datasets, gathered under the keys of an .npz file."""
+"""Converts data from Python, as arrays or map-style Datasets, to the named arrays of an .npz file."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from firma_net.data.arrays import ArraysInMemory
 
-Pair = tuple[NDArray[Any], NDArray[Any]]
+LabelledArrays = tuple[NDArray[Any], NDArray[Any]]
 
 
 def gather_arrays(source: Mapping[Any, Any]) -> ArraysInMemory:
@@ -60,11 +60,11 @@ def _by_client(data: object) -> Mapping[Any, object] | None:
         return data or None
     if not isinstance(data, list | tuple) or not data or _is_dataset(data):
         return None
-    # (x, y) and [client 0, client 1] are both two long; but a client is never an array or a list of labels.
+    # (x, y) and [client 0, client 1] both have two items, but only a client's item is a pair or a Dataset.
     return dict(enumerate(data)) if _is_dataset(data[-1]) or _is_pair(data[-1]) else None
 
 
-def _pair(data: Any, where: str) -> Pair:
+def _pair(data: Any, where: str) -> LabelledArrays:
     if _is_dataset(data):
         items = [data[index] for index in range(len(data))]
         if not all(isinstance(item, list | tuple) and len(item) == 2 for item in items):
@@ -78,7 +78,7 @@ def _pair(data: Any, where: str) -> Pair:
     x, y = (np.atleast_1d(_array(side, where)) for side in data)
     if len(x) != len(y) or not len(x):
         raise ValueError(
-            f"{where} has {len(x):,} samples and {len(y):,} labels; expected as many, at least one"
+            f"{where} has {len(x):,} samples and {len(y):,} labels; expected equal counts above zero"
         )
     return x, y
 

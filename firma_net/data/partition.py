@@ -1,6 +1,7 @@
-"""Share pooled samples among clients: none lost or doubled, and no client without one.
+"""Partitions pooled samples among clients. Each sample gets one owner, and each client at least one sample.
 
-One set of weights serves the training and the test samples, so a client is tested on the mix it trains on.
+Training and test samples are split by the same class shares, so a client is tested on the distribution that
+it trains on.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from firma_net.data.shards import Rows
 from firma_net.errors import InputError
 from firma_net.streams import stream
 
-PRIMARY, SECONDARY, OTHER = 0.55, 0.20, 0.03  # label skew's weights
+PRIMARY, SECONDARY, OTHER = 0.55, 0.20, 0.03  # a client's class weights under label skew
 
 Ints = NDArray[np.int64]
 
@@ -32,20 +33,20 @@ def assign_owners(
         stream(seed, "partition", partition.kind, part) for part in ("train", "test")
     )
     if partition.kind == "iid":
-        return train_random.permutation(len(train_y)) % clients, test_random.permutation(
-            len(test_y)
-        ) % clients
+        train = train_random.permutation(len(train_y)) % clients
+        test = test_random.permutation(len(test_y)) % clients
+        return train, test
     train, test = np.empty_like(train_y), np.empty_like(test_y)
-    favourite, largest = np.arange(clients) % classes, np.zeros(clients)
+    main_class, largest = np.arange(clients) % classes, np.zeros(clients)
     by_class = group_rows(train_y, classes), group_rows(test_y, classes)
     for label, shares in enumerate(_class_shares(partition, classes, clients, seed)):
         train_rows, test_rows = by_class[0][label], by_class[1][label]
-        train[train_rows] = _deal(shares, len(train_rows), train_random)
-        test[test_rows] = _deal(shares, len(test_rows), test_random)
-        due = shares * len(train_rows)
-        favourite[due > largest] = label
-        largest = np.maximum(largest, due)
-    _fill_empty(train, train_y, favourite, train_random)
+        train[train_rows] = _allocate(shares, len(train_rows), train_random)
+        test[test_rows] = _allocate(shares, len(test_rows), test_random)
+        expected = shares * len(train_rows)
+        main_class[expected > largest] = label
+        largest = np.maximum(largest, expected)
+    _fill_empty(train, train_y, main_class, train_random)
     # A client that has to be given a test sample gets one of the class that it trains on most.
     pairs, counts = np.unique(train * classes + train_y, return_counts=True)
     pairs = pairs[np.lexsort((-counts, pairs // classes))]
@@ -57,7 +58,7 @@ def assign_owners(
 def _class_shares(
     partition: PartitionSettings, classes: int, clients: int, seed: int
 ) -> Iterator[NDArray[np.float64]]:
-    """For each class in turn, every client's share of it."""
+    """Yields, for each class, the share of it that each client gets."""
     random = stream(seed, "partition", partition.kind, "shares")
     primary = partition.primary_classes or 0
     if primary > classes:
@@ -75,14 +76,14 @@ def _class_shares(
         yield weights / weights.sum()
 
 
-def _deal(shares: NDArray[np.float64], count: int, random: np.random.Generator) -> Ints:
-    """Owners for `count` samples: each client gets its exact share, rounded up or down without bias."""
+def _allocate(shares: NDArray[np.float64], count: int, random: np.random.Generator) -> Ints:
+    """Draws owners for `count` samples by systematic sampling, which rounds each share without bias."""
     points = (random.permutation(count) + random.random()) / max(count, 1)
     return np.searchsorted(np.cumsum(shares)[:-1], points, side="right")
 
 
 def _fill_empty(owner: Ints, y: Ints, wanted: Ints, random: np.random.Generator) -> None:
-    """Give each empty client one sample from the largest shards, of the class it wants while those last."""
+    """Moves one sample from the largest shards to each empty client, of its `wanted` class if possible."""
     sizes = np.bincount(owner, minlength=len(wanted))
     empty = np.flatnonzero(sizes == 0)
     if not len(empty):
@@ -92,8 +93,10 @@ def _fill_empty(owner: Ints, y: Ints, wanted: Ints, random: np.random.Generator)
     spare = order[np.argsort(-depth, kind="stable")][: np.count_nonzero(depth)]  # every owner keeps one
     classes = int(max(y.max(), wanted.max())) + 1
     taken, served = np.zeros(len(spare), bool), np.zeros(len(empty), bool)
-    for givers, takers in zip(group_rows(y[spare], classes), group_rows(wanted[empty], classes), strict=True):
-        count = min(len(givers), len(takers))
-        owner[spare[givers[:count]]] = empty[takers[:count]]
-        taken[givers[:count]] = served[takers[:count]] = True
+    for donors, recipients in zip(
+        group_rows(y[spare], classes), group_rows(wanted[empty], classes), strict=True
+    ):
+        count = min(len(donors), len(recipients))
+        owner[spare[donors[:count]]] = empty[recipients[:count]]
+        taken[donors[:count]] = served[recipients[:count]] = True
     owner[spare[~taken][: np.count_nonzero(~served)]] = empty[~served]

@@ -1,4 +1,4 @@
-"""The `data` section. A key that does not apply to the source is refused, stays None, and is not dumped."""
+"""The `data` section. A key that does not apply to the source is refused if given, and is not dumped."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,25 +22,26 @@ from pydantic import (
 from firma_net.data.arrays import Arrays, ArraysInMemory, NpzFile
 from firma_net.data.images import IMAGE_SETS
 from firma_net.data.memory import gather_arrays
-from firma_net.settings import Caseless, Settings, UserPath, nearest, resolve_path
+from firma_net.settings import Caseless, Count, Number, Settings, UserPath, nearest, one_or_many, resolve_path
 from firma_net.units import Fraction
 
 DIGITS = "digits"
 NAMED_SETS = (DIGITS, *IMAGE_SETS)
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 TEST_SHARE = 0.2
-SAVED_ARRAYS = "data.npz"  # what data in memory are called in a dump
+SAVED_ARRAYS = "data.npz"  # the file to which a run folder saves data from memory
 
 Value = TypeVar("Value")
 
 
 def _only_if(applies: bool, value: Value | None, default: Value | None, why_not: str) -> Value | None:
+    """Refuses a value for a key that does not apply, and fills in the default of one that does."""
     if not applies and value is not None:
         raise ValueError(f"would do nothing: {why_not}; leave it out")
     return default if applies and value is None else value
 
 
-class _Sparse(Settings):
+class _OmitsUnusedKeys(Settings):
     model_config = ConfigDict(validate_default=True)
 
     @model_serializer(mode="wrap")
@@ -48,22 +49,13 @@ class _Sparse(Settings):
         return {key: value for key, value in dump(self).items() if value is not None}
 
 
-def _not_a_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-Count = Annotated[int, BeforeValidator(_not_a_flag)]
-
-
-class PartitionSettings(_Sparse):
-    """How pooled samples are shared out among the clients."""
+class PartitionSettings(_OmitsUnusedKeys):
+    """How pooled samples are partitioned among the clients."""
 
     kind: Annotated[Literal["iid", "dirichlet", "label-skew"], Caseless] = Field(
         default="iid", description="Equal random shards, a Dirichlet draw for each class, or label skew."
     )
-    alpha: Annotated[float, BeforeValidator(_not_a_flag)] | None = Field(
+    alpha: Number | None = Field(
         default=None, gt=0, le=1e9, description="For dirichlet: the smaller, the more skewed (default 0.5)."
     )
     primary_classes: Count | None = Field(
@@ -96,7 +88,7 @@ def _read_source(value: object, info: ValidationInfo) -> str | Path | ArraysInMe
     if Path(name).suffix not in (".npz", *TABLE_SUFFIXES):
         hint = "" if Path(name).suffix else f"; {nearest(name, NAMED_SETS)}"
         raise ValueError(f"expected a named set, or a file ending in .npz, {', '.join(TABLE_SUFFIXES)}{hint}")
-    # A link keeps its own name, since the ending tells the format.
+    # A symbolic link is not resolved, since its suffix gives the format.
     path = resolve_path(Path(value).parent, info) / Path(value).name
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
@@ -105,7 +97,9 @@ def _read_source(value: object, info: ValidationInfo) -> str | Path | ArraysInMe
 
 
 def _write_source(source: object) -> str | None:
-    return None if source is None else SAVED_ARRAYS if isinstance(source, ArraysInMemory) else str(source)
+    if isinstance(source, ArraysInMemory):
+        return SAVED_ARRAYS
+    return None if source is None else str(source)
 
 
 def _is_table(source: object) -> bool:
@@ -124,24 +118,20 @@ def _existing(path: Path) -> Path:
     return path
 
 
-Source = Annotated[
+DataSource = Annotated[
     Any,
     PlainValidator(_read_source),
     PlainSerializer(_write_source, when_used="json"),
     WithJsonSchema({"type": "string", "examples": list(NAMED_SETS)}),
 ]
-Column = Annotated[
+ColumnName = Annotated[
     str,
     BeforeValidator(
         lambda name: str(name) if type(name) in (int, float) else name, json_schema_input_type=str | float
     ),
 ]
-Columns = Annotated[
-    tuple[Column, ...],
-    BeforeValidator(
-        lambda names: [names] if isinstance(names, str | int | float) else names,
-        json_schema_input_type=list[str | float] | str | float,
-    ),
+ColumnNames = Annotated[
+    tuple[ColumnName, ...], one_or_many(str | int | float, list[str | float] | str | float)
 ]
 PartitionOrWord = Annotated[
     PartitionSettings,
@@ -152,7 +142,7 @@ PartitionOrWord = Annotated[
 ]
 
 
-class DataSettings(_Sparse):
+class DataSettings(_OmitsUnusedKeys):
     """Where the samples come from, and who owns which."""
 
     # A validator sees the fields above its own, so the order matters.
@@ -167,7 +157,7 @@ class DataSettings(_Sparse):
         min_length=1,
         description="With samples_per_client: the shape of a model's input (default [1, 8, 8], as digits).",
     )
-    source: Source = Field(
+    source: DataSource = Field(
         default=None,
         description="digits (the default), mnist, fashion-mnist, cifar10, or a .npz, .csv or .parquet file.",
     )
@@ -175,17 +165,17 @@ class DataSettings(_Sparse):
         default=None,
         description="Where a named set's files already lie; without it they are downloaded once.",
     )
-    label: Column | None = Field(default=None, description="For a table: the column to predict.")
-    client_column: Column | None = Field(
+    label: ColumnName | None = Field(default=None, description="For a table: the column to predict.")
+    client_column: ColumnName | None = Field(
         default=None, description="For a table: the column that names each row's site; a site is a client."
     )
-    ignore: Columns | None = Field(
+    ignore: ColumnNames | None = Field(
         default=None, description="For a table: columns to leave out, such as ids."
     )
-    categorical: Columns | None = Field(
+    categorical: ColumnNames | None = Field(
         default=None, description="For a table: columns whose values are categories, whatever they look like."
     )
-    missing: Columns | None = Field(
+    missing: ColumnNames | None = Field(
         default=None, description="For a table: further marks of a missing value, beside empty, ? and NA."
     )
     decimal: Literal[".", ","] | None = Field(
@@ -205,14 +195,14 @@ class DataSettings(_Sparse):
 
     @field_validator("classes", "sample_shape", "source", "samples")
     @classmethod
-    def _fits_stand_in(cls, value: object, info: ValidationInfo) -> object:
-        if "samples_per_client" not in info.data:  # it has its own error
+    def _fits_placeholder(cls, value: object, info: ValidationInfo) -> object:
+        if "samples_per_client" not in info.data:  # that key is invalid, and is reported itself
             return value
-        stand_in = info.data["samples_per_client"] is not None
+        placeholder = info.data["samples_per_client"] is not None
         default = {"classes": 10, "sample_shape": (1, 8, 8), "source": DIGITS}.get(str(info.field_name))
         if info.field_name in ("classes", "sample_shape"):
-            return _only_if(stand_in, value, default, "it goes with samples_per_client")
-        return _only_if(not stand_in, value, default, "samples_per_client stands in for real data")
+            return _only_if(placeholder, value, default, "it goes with samples_per_client")
+        return _only_if(not placeholder, value, default, "samples_per_client stands in for real data")
 
     @field_validator("folder", "label", "client_column", "ignore", "categorical", "missing", "decimal")
     @classmethod

@@ -1,4 +1,4 @@
-"""A table as labels, sites and features. Filling, scaling and categories are fitted on training rows only."""
+"""Turns a table into labels, sites and features. Imputation, scaling and one-hot use training rows only."""
 
 import re
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.data.columns import MISSING, MISSING_FEATURE, Column
-from firma_net.data.pool import MAX_BYTES, Pool, Samples, number_classes, number_owners, number_values
+from firma_net.data.pool import MAX_BYTES, PooledData, Samples, number_classes, number_owners, number_values
 from firma_net.data.settings import DataSettings
 from firma_net.data.shards import Rows
 from firma_net.data.sheet import column_key, no_such_column, read_sheet
@@ -19,8 +19,8 @@ MAX_NUMERIC_CLASSES = 20  # a label with more distinct numbers is taken for a me
 Feature = NDArray[np.float64] | NDArray[np.int64]  # numbers with NaN, or categories with -1, for missing
 
 
-class Table:
-    """`pool` holds row numbers in place of samples, until `encode` is told which rows are for training."""
+class TabularData:
+    """A parsed table. `pool` holds row numbers as its samples, and `encode` replaces them with features."""
 
     def __init__(self, settings: DataSettings) -> None:
         self._settings = settings
@@ -43,13 +43,14 @@ class Table:
             twice = label if label == site else min(ignored & {label, site or label, *self._categorical})
             raise InputError(f"column '{twice}' is given two roles; name it under one key only")
 
-        # In order of name, so that moving a column changes nothing.
+        # Features are sorted by name, so that the order of the columns does not matter.
         others = [name for _, name in sorted(self._names.items()) if name not in {label, site, *ignored}]
         columns = [Column(self._cells[name], MISSING + MISSING_FEATURE + self._missing) for name in others]
         if not (columns := [column for column in columns if len(column.values)]):
             raise InputError("it has no column to learn from")
         shown = {min(column.marks) for column in columns if len(column.marks) == 1}
-        shown |= {"."} if point_format else set()
+        if point_format:
+            shown.add(".")
         self._usual_mark = min(shown) if len(shown) == 1 else None
 
         classes, y = number_classes(self._labels(label), f"column '{label}'")
@@ -57,7 +58,7 @@ class Table:
         if site is not None:
             names, owner = number_owners(self._categories(self._complete(site, "site")), f"column '{site}'")
         self._features = [self._feature(column) for column in columns]
-        self.pool = Pool(classes, (), Samples(np.arange(len(y)), y, owner), names=names)
+        self.pool = PooledData(classes, (), Samples(np.arange(len(y)), y, owner), names=names)
 
     def _find(self, name: str) -> str:
         if column_key(name) not in self._names:
@@ -107,7 +108,7 @@ class Table:
                 raise InputError(f"column '{column.name}' only numbers the rows; list it under data.ignore")
         return np.append(numbers, np.nan)[column.codes]
 
-    def encode(self, pool: Pool) -> Pool:
+    def encode(self, pool: PooledData) -> PooledData:
         assert pool.test is not None and pool.train.x is not None and pool.test.x is not None
         train, rows = pool.train.x, np.concatenate([pool.train.x, pool.test.x])
         width = sum(2 if values.dtype.kind == "f" else int(values.max()) + 2 for values in self._features)
@@ -127,13 +128,13 @@ class Table:
 
 
 def _encode(values: Feature, train: Rows, rows: Rows) -> list[NDArray[np.float32] | NDArray[np.bool_]]:
-    """Categories one-hot; numbers standardised, with the median for a missing one and a flag that says so."""
+    """One-hot encodes categories. Numbers are standardised, with median imputation and a missing flag."""
     fitted, column = values[train], values[rows, None]
     if values.dtype.kind != "f":
         return [column == np.unique(fitted)]
     known = fitted[~np.isnan(fitted)]
     flag = [np.isnan(column)] if len(known) < len(fitted) else []
-    if not len(known) or not np.ptp(known):  # nothing to learn from, and no scale to go by
+    if not len(known) or not np.ptp(known):  # an empty or constant column cannot be standardised
         return [np.zeros(column.shape, np.float32), *flag]
     filled = np.nan_to_num(column, nan=float(np.median(known)))
     return [((filled - known.mean()) / known.std()).astype(np.float32), *flag]

@@ -1,9 +1,8 @@
-"""Making a torch module, and running the user's code: seeded, and with its traceback if it fails."""
+"""Builds a torch module. The user's code runs with seeded generators, and a failure shows its traceback."""
 
 import inspect
 import math
 import random
-import re
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +21,14 @@ from firma_net.learning.settings import Factory, ModelSettings, name_of
 from firma_net.user_code import load_function
 
 _GLOBAL_GENERATORS = threading.RLock()
-_CLAIMED = WeakTensorKeyDictionary()
-_NOT_THE_USERS = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
+_USED_PARAMETERS = WeakTensorKeyDictionary()
+_LIBRARY_FOLDERS = tuple(f"{Path(file).parent}/" for file in (__file__, torch.__file__))
+# The values that a factory can be given, each with the argument names that ask for it.
 _ARGUMENTS = {
-    "shape": r"(\w+_)?shape",
-    "channels": r"in(put)?_(channels|chans)",
-    "features": r"((n|num|in|input)_)?features|((n|num)_)?inputs|in(put)?_(dim|size)|[dn]_in",
-    "classes": r"((n|num)_)?(classes|labels|outputs)|out(put)?_(features|dim|size)|[dn]_out",
+    "features": ("features", "in_features", "num_features", "input_dim", "input_size"),
+    "shape": ("input_shape", "shape", "sample_shape"),
+    "channels": ("in_channels", "input_channels"),
+    "classes": ("classes", "num_classes", "n_classes", "out_features", "output_dim"),
 }
 
 
@@ -59,7 +59,7 @@ def users_code(failure: type[Exception], what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith((*_NOT_THE_USERS, "<frozen"))]
+        own = [frame for frame in frames if not frame.filename.startswith((*_LIBRARY_FOLDERS, "<frozen"))]
         lines = [*traceback.format_list(own), *traceback.format_exception_only(error)]
         raise failure(f"{what}:\n{''.join(lines).rstrip()}") from error
 
@@ -81,11 +81,11 @@ def takes_classes(model: ModelSettings) -> bool:
     return model.factory is None or "classes" in _meanings(_function(model.factory)).values()
 
 
-def claim(parameters: Sequence[Tensor]) -> None:
-    """A run must not start from what another has trained."""
-    if any(parameter in _CLAIMED for parameter in parameters):
+def check_not_reused(parameters: Sequence[Tensor]) -> None:
+    """Refuses parameters that an earlier model has used, so that no run starts from another's weights."""
+    if any(parameter in _USED_PARAMETERS for parameter in parameters):
         raise InputError("model.factory returned the same layers twice; it must make new ones each time")
-    _CLAIMED.update(dict.fromkeys(parameters))
+    _USED_PARAMETERS.update(dict.fromkeys(parameters))
 
 
 def _function(factory: Factory) -> Callable[..., Any]:
@@ -105,16 +105,24 @@ def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: i
 
 
 def _meanings(factory: Callable[..., Any]) -> dict[str, str]:
-    """Arguments are known by name. Required ones of other names get the feature count, then the classes."""
+    """Maps the factory's arguments to keys of `_ARGUMENTS`.
+
+    Arguments are recognised by name. Required ones with other names get the feature count, then the class
+    count.
+    """
     signature = inspect.signature(factory)
     meanings = {
         name: meaning
         for name in signature.parameters
-        for meaning, pattern in _ARGUMENTS.items()
-        if re.fullmatch(pattern, name.lower())
+        for meaning, spellings in _ARGUMENTS.items()
+        if name in spellings
     }
     known = set(meanings.values())
-    spare = ["features"] * (known <= {"classes"}) + ["classes"] * ("classes" not in known)
+    spare = []
+    if known <= {"classes"}:  # no argument describes the input
+        spare.append("features")
+    if "classes" not in known:
+        spare.append("classes")
     required = [
         name
         for name, parameter in signature.parameters.items()
@@ -122,7 +130,7 @@ def _meanings(factory: Callable[..., Any]) -> dict[str, str]:
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         and name not in meanings
     ]
-    # Only a whole (features, classes) pair is guessed: the lone argument of make(width) is neither.
+    # They must match the missing values one to one: the lone argument of make(width) is neither of them.
     if required and len(required) != len(spare):
         raise InputError(
             f"model.factory takes '{required[-1]}', which firma-net cannot supply; give it a default, "

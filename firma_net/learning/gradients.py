@@ -1,4 +1,4 @@
-"""Two ways to a batch's gradients of cross-entropy: autograd for any model, and by hand for dense stacks."""
+"""A batch's gradients of cross-entropy: by the dense fast path where it applies, and else by autograd."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -8,20 +8,26 @@ import torch
 from torch import Tensor, nn
 
 from firma_net.learning import kernels
-from firma_net.learning.dense import LAYERS, DenseStack
+from firma_net.learning.dense import dense_gradients
 from firma_net.learning.outputs import Logits
 
 
 class Gradients(Protocol):
+    """Computes a batch's logits, and the gradients of its mean cross-entropy."""
+
+    # Whether the module's own code runs. That code may depend on the training mode, draw random numbers,
+    # replace its parameters, and need autograd.
+    calls_module: bool
+
     def scores(self, x: Tensor) -> Tensor:
-        """The forward pass alone."""
+        """The last layer's output, from a forward pass with no gradients."""
 
     def __call__(self, x: Tensor, y: Tensor) -> Sequence[Tensor | None]:
         """One contiguous gradient for each of the parameters being trained."""
 
 
 def stack_of(module: nn.Module) -> list[nn.Module]:
-    """The layers that `module` applies in turn: itself, unless it is a plain Sequential."""
+    """The layers of a plain Sequential, with nested ones flattened. Any other module is one layer."""
     if type(module) is nn.Sequential and not _has_hooks(module):
         return [layer for child in module for layer in stack_of(child)]
     return [module]
@@ -30,21 +36,17 @@ def stack_of(module: nn.Module) -> list[nn.Module]:
 def gradients_of(
     layers: list[nn.Module], parameters: list[Tensor], example: Tensor, logits: Logits | None = None
 ) -> Gradients:
-    """The fastest way that is right for these layers, on inputs like `example`. `logits` reads the output."""
-    flattens = type(layers[0]) is nn.Flatten and (layers[0].start_dim, layers[0].end_dim) == (1, -1)
-    dense = layers[flattens:]
-    weights = [parameter for layer in dense for parameter in layer.parameters()]
-    if (
-        (flattens or example.ndim == 2)
-        and (logits is None or logits.width > 1)
-        and all(map(_is_dense, dense))
-        and not any(map(_has_hooks, layers))
-        and [type(layer) for layer in dense[:1]] == [nn.Linear]
-        and len(set(weights)) == len(weights)
-    ):
-        return DenseStack(dense, parameters)
+    """The fastest implementation that is correct for `layers` on inputs like `example`.
+
+    `logits` extracts the logits from the last layer's output.
+    """
+    single_logit = logits is not None and logits.width <= 1
+    has_hooks = any(map(_has_hooks, layers))
+    if not single_logit and not has_hooks and (dense := dense_gradients(layers, parameters, example)):
+        return dense
     steps = [
-        _quick(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer for layer in layers
+        _fast_linear(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer
+        for layer in layers
     ]
     # Convolutions and pooling are faster with channels last. Users' own layers may not expect that.
     stock = all(type(each).__module__.startswith("torch.nn") for layer in layers for each in layer.modules())
@@ -55,9 +57,9 @@ def gradients_of(
     return Autograd(lambda x: reduce(lambda x, step: step(x), steps, x), parameters)
 
 
-def _quick(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
+def _fast_linear(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
     def forward(x: Tensor) -> Tensor:
-        # A function of our own costs autograd more, so it pays only on a product four times the size.
+        # A custom autograd function has overhead, so the product must be four times as large to gain.
         large = x.ndim == 2 and kernels.is_large(x, len(x) * layer.weight.numel() // 4)
         output: Tensor = _LargeLinear.apply(x, layer.weight, layer.bias) if large else layer(x)  # type: ignore[no-untyped-call]
         return output
@@ -66,7 +68,7 @@ def _quick(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
 
 
 class _LargeLinear(torch.autograd.Function):
-    """A linear layer on the faster product."""
+    """A linear layer that uses oneDNN's matrix product in both passes."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -83,19 +85,17 @@ class _LargeLinear(torch.autograd.Function):
         )
 
 
-def _is_dense(layer: nn.Module) -> bool:
-    if type(layer) is nn.LayerNorm:
-        return layer.bias is not None
-    return type(layer) in LAYERS
-
-
 def _has_hooks(layer: nn.Module) -> bool:
-    """Whether the layer may do more than its class says."""
+    """Whether hooks or a replaced `forward` may change what the layer's class computes."""
     hooks = [value for name, value in vars(layer).items() if name.endswith("_hooks")]
     return any(hooks) or "forward" in vars(layer)
 
 
 class Autograd:
+    """Computes the gradients of any model."""
+
+    calls_module = True
+
     def __init__(self, forward: Callable[[Tensor], Tensor], parameters: list[Tensor]) -> None:
         self._forward, self._parameters = forward, parameters
 

@@ -1,6 +1,6 @@
-"""The only place that calls torch's private operators. Tests hold each to its public twin.
+"""The only module that calls torch's private operators. Tests compare each with its public equivalent.
 
-They are here for speed: oneDNN's product is twice as fast as the default one on AMD hosts, and the public
+They are used for speed. oneDNN's matrix product is twice as fast as the default one on AMD hosts. The public
 way to the fused updates, `torch.optim`, imports the compiler stack, which takes seconds.
 """
 
@@ -21,7 +21,7 @@ _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
 
 def is_large(x: Tensor, multiplications: int) -> bool:
-    """Whether oneDNN can take a product on `x`, and saves more than its set-up costs."""
+    """Whether oneDNN can multiply `x`, and the product is large enough to repay oneDNN's set-up."""
     return _ONEDNN and x.is_cpu and multiplications >= 1 << 21
 
 
@@ -36,7 +36,7 @@ def relu_backward_(gradient: Tensor, output: Tensor) -> None:
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and the mean and reciprocal deviation that the way back needs."""
+    """The output, and the mean and reciprocal standard deviation that the backward pass needs."""
     return torch.native_layer_norm(x, weight.shape, weight, bias, eps)
 
 
@@ -57,7 +57,12 @@ def adam_(
     beta: float,
 ) -> None:
     torch._fused_adam_(
-        *(weights, gradients, means, squares, [], [step] * len(weights)),
+        weights,
+        gradients,
+        means,
+        squares,
+        [],  # AMSGrad's maxima
+        [step] * len(weights),
         lr=rate,
         beta1=beta,
         beta2=0.999,
@@ -72,7 +77,9 @@ def sgd_(
     weights: list[Tensor], gradients: list[Tensor], velocities: list[Tensor], rate: float, momentum: float
 ) -> None:
     torch._fused_sgd_(
-        *(weights, gradients, velocities if momentum else []),
+        weights,
+        gradients,
+        velocities if momentum else [],
         lr=rate,
         momentum=momentum,
         weight_decay=0.0,

@@ -1,5 +1,6 @@
-"""Memory that the main process and its workers share: files with no name, so none can be left behind."""
+"""Memory shared by the main process and its workers. It lies in anonymous files, which cannot leak."""
 
+import math
 import mmap
 import os
 import tempfile
@@ -15,8 +16,8 @@ PARTS: tuple[Part, ...] = get_args(Part)
 _HEADER = 64  # bytes; it keeps what follows aligned
 
 
-def nameless_file(content: bytes | memoryview = b"") -> IO[bytes]:
-    """On Linux it lies in RAM, but outside /dev/shm, which containers keep small."""
+def anonymous_file(content: bytes | memoryview = b"") -> IO[bytes]:
+    """A file with no name. On Linux it is in RAM but outside /dev/shm, which containers keep small."""
     in_ram = hasattr(os, "memfd_create")
     file = os.fdopen(os.memfd_create("firma-net"), "r+b") if in_ram else tempfile.TemporaryFile()  # noqa: SIM115
     file.write(content)
@@ -25,17 +26,19 @@ def nameless_file(content: bytes | memoryview = b"") -> IO[bytes]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class VectorLayout:
     extractor_size: int
     head_size: int
-    counters: dict[str, NDArray[Any]]  # the integer buffers that training changes, with their first values
+    counters: dict[str, NDArray[Any]]  # the integer buffers that training changes, with initial values
 
     def size(self, part: Part) -> int:
-        return self.extractor_size * (part != "head") + self.head_size * (part != "extractor")
+        if part == "whole":
+            return self.extractor_size + self.head_size
+        return self.head_size if part == "head" else self.extractor_size
 
 
 class Moments:
-    """One optimiser's state, in a block of bytes. Zeros are a fresh one."""
+    """A view of one optimiser's state in a block of bytes. A block of zeros is a fresh optimiser."""
 
     def __init__(self, block: NDArray[np.uint8], size: int) -> None:
         self.header = block[:16].view(np.int64)  # steps taken, and vectors in use
@@ -47,7 +50,7 @@ class Moments:
         return _HEADER + 8 * size
 
     def use_for(self, optimizer: str) -> Vector:
-        """SGD's one vector or Adam's two; zeros, unless they are that optimiser's own."""
+        """SGD's one state vector or Adam's two. They are reset if another optimiser used the block last."""
         count = 2 if optimizer == "adam" else 1
         if self.header[1] != count:
             self.header[:] = 0, count
@@ -56,9 +59,12 @@ class Moments:
 
 
 class RunMemory:
-    """A flag, slots in which weights come and go, and each client's state. Only pages in use cost memory."""
+    """One run's shared memory: an `abandoned` flag, slots for jobs' weights, and each client's state.
 
-    def __init__(self, file: IO[bytes], layout: Layout, clients: int, slots: int) -> None:
+    The file is sparse, so only the pages in use cost memory.
+    """
+
+    def __init__(self, file: IO[bytes], layout: VectorLayout, clients: int, slots: int) -> None:
         self.layout = layout
         self._slot_bytes = _whole_pages(4 * layout.size("whole"))
         sizes = {part: _whole_pages(Moments.bytes(layout.size(part))) for part in PARTS}
@@ -109,4 +115,4 @@ class RunMemory:
 
 
 def _whole_pages(size: int) -> int:
-    return -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    return math.ceil(size / mmap.PAGESIZE) * mmap.PAGESIZE

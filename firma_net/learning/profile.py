@@ -1,4 +1,4 @@
-"""A model's sizes and operations. Only a factory's model needs torch for them."""
+"""Finds a model's sizes and operation counts. Only a factory's model needs torch for that."""
 
 from firma_net.data.shards import Shards
 from firma_net.learning.builtin import layers
@@ -11,7 +11,10 @@ def profile_model(model: ModelSettings, shards: Shards | None) -> ModelProfile:
     if model.parameters and model.operations_per_sample:
         once = model.operations_per_sample
         return ModelProfile(
-            model.parameters, 0, once, {"head": once, "extractor": 3 * once, "whole": 3 * once}
+            extractor_size=model.parameters,
+            head_size=0,
+            forward_operations=once,
+            step_operations={"head": once, "extractor": 3 * once, "whole": 3 * once},
         )
     assert shards
     if model.factory:
@@ -21,11 +24,16 @@ def profile_model(model: ModelSettings, shards: Shards | None) -> ModelProfile:
     *extractor, head = layers(model, shards.sample_shape, len(shards.classes))
     products = [layer.operations for layer in (*extractor, head) if layer.operations]
     forward = sum(products)
-    # Going back, a layer costs as much again for its weights and for its inputs. The first needs only one.
+    # A layer's weight gradient and input gradient each cost one forward pass. The first layer has no input
+    # gradient.
     whole = 3 * forward - products[0]
     return ModelProfile(
-        sum(layer.parameters for layer in extractor),
-        head.parameters,
-        forward,
-        {"head": forward + head.operations, "extractor": whole - head.operations, "whole": whole},
+        extractor_size=sum(layer.parameters for layer in extractor),
+        head_size=head.parameters,
+        forward_operations=forward,
+        step_operations={
+            "head": forward + head.operations,
+            "extractor": whole - head.operations,
+            "whole": whole,
+        },
     )

@@ -1,7 +1,8 @@
-"""A worker's side of its connection. It answers each job, in order, with (result, error).
+"""The worker's side of its connection to the pool. It answers each job, in order, with (result, error).
 
-It is told ("open", run, count), followed by that many files: the recipe, the memory, and the training and
-test samples; then ("job", run, method, arguments) any number of times; and at last ("close", run).
+A run starts with ("open", run, count), followed by that many file descriptors: the WorkerConfig, the shared
+memory, and the training and test samples. Then come any number of ("job", run, method, arguments), and
+finally ("close", run).
 """
 
 import gc
@@ -42,9 +43,9 @@ class _Runs:
 
     def _learner(self, run: int) -> Learner:
         if run not in self._learners:
-            recipe_file, memory, *samples = self.files[run]
-            recipe = pickle.loads(mmap.mmap(recipe_file.fileno(), 0))
-            self._learners[run] = Learner(recipe, recipe.with_samples(samples), memory, self._device)
+            config_file, memory, *samples = self.files[run]
+            config = pickle.loads(mmap.mmap(config_file.fileno(), 0))
+            self._learners[run] = Learner(config, config.with_samples(samples), memory, self._device)
         return self._learners[run]
 
 

@@ -1,4 +1,4 @@
-"""The Trainer that really trains: the main process's end of a run's jobs."""
+"""The Trainer that uses torch. It runs in the main process, and submits jobs to the workers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning.memory import PARTS, RunMemory
-from firma_net.learning.pool import Job, Pool
 from firma_net.learning.trainer import Part, Phase, Trained, Training, Vector, Weights
+from firma_net.learning.worker_pool import Job, WorkerPool
 
-MOST_CLIENTS_A_JOB = 128
+MAX_CLIENTS_PER_JOB = 128
 
 
 class TorchTrainer:
     """Weights are read when a worker takes the job: the caller must not change them before it is done."""
 
     def __init__(
-        self, pool: Pool, run: int, memory: RunMemory, shards: Shards, first_weights: Vector
+        self, pool: WorkerPool, run: int, memory: RunMemory, shards: Shards, first_weights: Vector
     ) -> None:
         self._pool, self._run, self._memory, self._shards = pool, run, memory, shards
         self._first_weights = first_weights
@@ -33,17 +33,25 @@ class TorchTrainer:
     def train(
         self, client: int, weights: Weights, training: Training, round: int, repeat: int = 0
     ) -> Future[Trained]:
-        # Made on the caller's thread, whose later frames can then reuse the memory without faulting it in.
+        # This is allocated on the caller's thread, so that its later frames reuse it with no page faults.
         shared = np.empty(len(weights.shared), np.float32)
 
         def collect(slot: int, answer: tuple[float, bool]) -> Trained:
             vector = self._memory.slot(slot)
             shared[:] = vector[: len(shared)]
-            return Trained(Weights(shared, vector[len(shared) :].copy()), *answer)
+            accuracy, diverged = answer
+            return Trained(
+                Weights(shared, vector[len(shared) :].copy()), accuracy=accuracy, diverged=diverged
+            )
 
         samples = len(self._shards.train.rows[client]) * sum(phase.epochs for phase in training.phases)
         job = Job(
-            self._run, "train", (client, training, round, repeat), samples, self._filler(weights), collect
+            run=self._run,
+            method="train",
+            arguments=(client, training, round, repeat),
+            samples=samples,
+            fill=self._filler(weights),
+            collect=collect,
         )
         return self._pool.submit(job)
 
@@ -51,17 +59,18 @@ class TorchTrainer:
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
     ) -> Future[list[float]]:
         copies = 1
-        if pooled and not tuning:  # one model on one test set
+        if pooled and not tuning:  # all clients would get the same result, so one is evaluated
             clients, copies = clients[:1], len(clients)
-        size = min(len(clients) // (2 * self._pool.size) + 1, MOST_CLIENTS_A_JOB)
+        size = min(len(clients) // (2 * self._pool.size) + 1, MAX_CLIENTS_PER_JOB)
         train, test, fill, parts = self._shards.train, self._shards.test, self._filler(weights), []
         for start in range(0, len(clients), size):
             some = list(clients[start : start + size])
-            samples = (
-                sum(len(test.y if pooled else test.rows[client]) for client in some) // 3
-            )  # forward only
-            samples += sum(len(train.rows[client]) for client in some) if tuning else 0
-            parts.append(self._pool.submit(Job(self._run, "evaluate", (some, tuning, pooled), samples, fill)))
+            # A forward pass costs a third of a training step.
+            samples = sum(len(test.y if pooled else test.rows[client]) for client in some) // 3
+            if tuning:
+                samples += sum(len(train.rows[client]) for client in some)
+            job = Job(self._run, "evaluate", arguments=(some, tuning, pooled), samples=samples, fill=fill)
+            parts.append(self._pool.submit(job))
         return _joined(parts, copies)
 
     def forget(self, client: int, part: Part) -> None:

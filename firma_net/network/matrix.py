@@ -12,13 +12,13 @@ from firma_net.network.settings import MatrixSettings
 from firma_net.settings import nearest
 from firma_net.units import TIME
 
-Table = dict[str, dict[str, Any]]
+DelayTable = dict[str, dict[str, Any]]
 
 _NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 
 
 class LatencyMatrix:
-    """Places each node in its `chosen` region, or deals it one. The last node is the server."""
+    """Places each node in its `chosen` region, or else round-robin. The last node is the server."""
 
     def __init__(self, settings: MatrixSettings, chosen: Sequence[str | None]) -> None:
         self._path = path = settings.file
@@ -65,7 +65,7 @@ def _key(region: str) -> str:
     return region.strip().lower()
 
 
-def _once_each(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     pairs = list(pairs)
     for name, count in Counter(_key(name) for name, _ in pairs).items():
         if count > 1:
@@ -73,9 +73,9 @@ def _once_each(path: Path, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _read_json(path: Path) -> Table:
+def _read_json(path: Path) -> DelayTable:
     try:
-        table = json.loads(read_text(path), object_pairs_hook=lambda pairs: _once_each(path, pairs))
+        table = json.loads(read_text(path), object_pairs_hook=lambda pairs: _unique_keys(path, pairs))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if isinstance(table, dict) and isinstance(table.get("data"), dict):
@@ -85,19 +85,21 @@ def _read_json(path: Path) -> Table:
     return table
 
 
-def _read_csv(path: Path) -> Table:
+def _read_csv(path: Path) -> DelayTable:
     rows = [(line, cells) for line, cells in read_rows(path) if any(cells[1:])]  # a title has one cell
     if not rows:
         return {}
     (_, heading), *body = rows
     width = max((len(cells) for _, cells in body), default=0)
-    targets = (
-        heading if len(heading) == width - 1 and heading[0] else heading[1:]
-    )  # the corner may be left out
+    lacks_corner_cell = len(heading) == width - 1 and heading[0]
+    targets = heading if lacks_corner_cell else heading[1:]
     for line, cells in body:
         if not cells[0]:
             raise InputError(f"{path}, line {line}: the first cell should name a region")
         if any(cells[len(targets) + 1 :]):
             raise InputError(f"{path}, line {line}: has more cells than the heading has regions")
-    named = ((cells[0], zip(targets, cells[1:], strict=False)) for _, cells in body)
-    return _once_each(path, ((source, _once_each(path, (c for c in row if c[0]))) for source, row in named))
+    table = []
+    for _, (source, *delays) in body:
+        row = [(target, delay) for target, delay in zip(targets, delays, strict=False) if target]
+        table.append((source, _unique_keys(path, row)))
+    return _unique_keys(path, table)

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, SettingsError
 from firma_net.network.bandwidth import read_bandwidth
 from firma_net.network.clock import Clock
 from firma_net.network.link import Link
 from firma_net.network.matrix import LatencyMatrix
-from firma_net.network.settings import MatrixSettings, NetworkSettings, NodeLink, PairSettings, draw
+from firma_net.network.settings import NetworkSettings, draw
 from firma_net.network.stream import Stream
-from firma_net.network.tcp import Window
-from firma_net.settings import SERVER, nearest
+from firma_net.network.tcp import CongestionWindow
+from firma_net.settings import SERVER, mistake_from
 from firma_net.streams import stream
 
 PATH_KEYS = ("latency", "jitter", "loss")
@@ -29,15 +29,15 @@ MAX_START = 10**10
 
 
 class Network:
-    """Nodes are indices into `names`, whose last is the server."""
+    """Nodes are indices into `names`. The last one is the server."""
 
     def __init__(self, clock: Clock, settings: NetworkSettings, names: Sequence[str], seed: int) -> None:
         self._clock, self._names, self._seed = clock, names, seed
         read = cache(read_bandwidth)
 
         def column(key: str) -> list[Any]:
-            figures = (settings.node_figure(key, node, name, seed) for node, name in enumerate(names))
-            return [read(figure) if isinstance(figure, Path) else figure for figure in figures]
+            parameters = (settings.node_parameter(key, node, name, seed) for node, name in enumerate(names))
+            return [read(parameter) if isinstance(parameter, Path) else parameter for parameter in parameters]
 
         self._uplinks = [Link(clock, rate) for rate in column("uplink")]
         self._downlinks = [Link(clock, rate) for rate in column("downlink")]
@@ -50,13 +50,13 @@ class Network:
             self._matrix = LatencyMatrix(settings.latency_matrix, chosen)
 
     def describe(self, node: int) -> tuple[float, float]:
-        """The node's uplink and downlink in bit/s; of a trace, the mean."""
+        """The node's uplink and downlink rates in bit/s. A trace gives its mean rate."""
         links = self._uplinks[node], self._downlinks[node]
         up, down = (link.trace.mean_bit_rate if link.trace else link.capacity * 8 for link in links)
         return up, down
 
     def stream(self, source: int, target: int, *purpose: int) -> Stream:
-        """One direction of a connection. `purpose` tells apart the draws of several between one pair."""
+        """One direction of a connection. `purpose` gives parallel connections their own random draws."""
         latency, jitter, loss = self._path(source, target)
         back = self._path(target, source)[0] if self._matrix else latency
         name: tuple[str | int, ...] = (self._names[source], self._names[target], *purpose)
@@ -64,18 +64,18 @@ class Network:
         delays = (
             _draws(lambda rng: rng.normal(0, jitter, 32), self._seed, "jitter", *name) if jitter else None
         )
-        window = Window(latency + back, loss, gaps)
+        window = CongestionWindow(latency + back, loss, gaps)
         return Stream(self._clock, self._uplinks[source], self._downlinks[target], window, latency, delays)
 
     def _path(self, source: int, target: int) -> list[float]:
-        figures: list[Any] = list(map(max, self._ends[source], self._ends[target]))
+        parameters: list[Any] = list(map(max, self._ends[source], self._ends[target]))
         if self._matrix:
-            figures[0] = max(figures[0], self._matrix.latency(source, target))
+            parameters[0] = max(parameters[0], self._matrix.latency(source, target))
         if self._pairs and (pair := self._pairs.get(frozenset((self._names[source], self._names[target])))):
             for index, key in enumerate(PATH_KEYS):
                 if getattr(pair, key) is not None:
-                    figures[index] = draw([pair], key, 0, "\0".join(sorted(pair.between)), self._seed)
-        return figures
+                    parameters[index] = draw([pair], key, 0, "\0".join(sorted(pair.between)), self._seed)
+        return parameters
 
 
 def _draws(batch: Callable[[np.random.Generator], Any], seed: int, *purpose: str | int) -> Iterator[Any]:
@@ -94,7 +94,8 @@ def time_transfers(
     try:
         settings = NetworkSettings.model_validate(network)
     except ValidationError as error:
-        raise InputError("\n".join(map(_complaint, error.errors()))) from None
+        mistakes = [mistake_from(each, section=("network",)) for each in error.errors()]
+        raise SettingsError("the network section", mistakes) from None
     for name in (*settings.nodes, *(name for pair in settings.links for name in pair.between)):
         _node(name, "network")
     checked = [_transfer(transfer, f"transfers[{index}]") for index, transfer in enumerate(transfers)]
@@ -105,23 +106,16 @@ def time_transfers(
 
     def begin(index: int, _: object) -> None:
         source, target, size, start = checked[index]
-        model.stream(source, target, index).send(
-            size, lambda _: seconds.__setitem__(index, clock.now - start)
-        )
+
+        def arrived(_: object) -> None:
+            seconds[index] = clock.now - start
+
+        model.stream(source, target, index).send(size, arrived)
 
     for index, (*_, start) in enumerate(checked):
         clock.call_later(start, partial(begin, index))
     clock.run()
     return seconds
-
-
-def _complaint(error: Mapping[str, Any]) -> str:
-    where, problem = error["loc"], error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
-        inner: Any = {"links": PairSettings, "latency_matrix": MatrixSettings}.get(where[0], NodeLink)
-        keys = (inner if len(where) > 1 else NetworkSettings).model_fields
-        problem = f"unknown key; {nearest(where[-1], keys)}"
-    return f"{'.'.join(map(str, ('network', *where)))}: {problem}"
 
 
 def _node(node: object, where: str) -> int:

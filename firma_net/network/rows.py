@@ -1,4 +1,4 @@
-"""The rows and numbers of a trace file, with the line of each for messages."""
+"""Reads the rows and numbers of a trace file. Each row keeps its line number, for error messages."""
 
 import csv
 import math
@@ -9,7 +9,7 @@ from firma_net.errors import InputError
 
 MAX_BYTES = 100 * 10**6
 
-Row = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 
 
 def read_text(path: Path) -> str:
@@ -23,8 +23,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Cells parted by tabs, semicolons, commas or spaces. Blank lines and `#` comments are left out."""
+def read_rows(path: Path) -> list[NumberedRow]:
+    """Splits lines at tabs, semicolons, commas, bars or spaces. Blank lines and `#` comments are skipped."""
     numbered = enumerate(read_text(path).splitlines(), 1)
     lines = [(number, line) for number, line in numbered if line.strip(' \t,;"')[:1] not in ("", "#")]
     if not lines:

@@ -1,4 +1,4 @@
-"""The `network` and `compute` sections, and the figures that they give each node."""
+"""The `network` and `compute` sections, and the parameters that they give each node."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from firma_net.network.figures import (
+from firma_net.network.parameters import (
     DEVICE_PRESETS,
     LINK_KEYS,
     LINK_PRESETS,
@@ -16,14 +16,14 @@ from firma_net.network.figures import (
     DevicePreset,
     Distribution,
     Downlink,
-    Figure,
+    LinkParameter,
     LinkPreset,
-    Loss,
+    PacketLoss,
     Presets,
     Speed,
-    Traces,
+    TraceFiles,
     Uplink,
-    chance,
+    uniform_draw,
 )
 from firma_net.settings import SERVER, Caseless, NodeName, Settings, UserFile
 from firma_net.units import Seconds
@@ -36,12 +36,12 @@ def _two_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 OR_ONE_WORD = ConfigDict(json_schema_extra={"type": ["object", "string"]})
-Pair = Annotated[tuple[NodeName, ...], AfterValidator(_two_nodes)]
+NodePair = Annotated[tuple[NodeName, ...], AfterValidator(_two_nodes)]
 Region = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
 
-class Figures(Settings):
-    """A section whose figures a preset may supply. A figure left at None comes from the layer below."""
+class ParameterSection(Settings):
+    """A section whose parameters a preset may supply. One left at None is taken from the next layer."""
 
     model_config = OR_ONE_WORD
     presets: ClassVar[Presets] = LINK_PRESETS
@@ -54,25 +54,26 @@ class Figures(Settings):
             is_speed = "speed" in cls.model_fields and "flop" in given.lower()
             given = {"speed" if is_speed else "preset": given}
         if isinstance(given, Mapping) and given.get("preset") is not None:
-            figures = dict.fromkeys(next(iter(cls.presets.values())))
-            if all(given.get(key) is not None for key in figures):
-                raise ValueError(f"the preset would do nothing beside {', '.join(figures)}; leave some out")
-            return {**figures, **given}
+            parameters = dict.fromkeys(next(iter(cls.presets.values())))
+            if all(given.get(key) is not None for key in parameters):
+                raise ValueError(
+                    f"the preset would do nothing beside {', '.join(parameters)}; leave some out"
+                )
+            return {**parameters, **given}
         if isinstance(given, Mapping) and given.get("latency_matrix") is not None:
             return {"latency": 0, **given}
         return given
 
-    def figure(self, key: str, node: int, seed: int) -> Figure | None:
-        """The figure as this section states it: itself, or the name of the node's preset."""
-        figure: Figure | None = getattr(self, key)
+    def parameter(self, key: str, node: int, seed: int) -> LinkParameter | None:
+        """The parameter's own value in this section, or else the name of the node's preset."""
+        parameter: LinkParameter | None = getattr(self, key)
         preset: str | dict[str, float] | None = getattr(self, "preset", None)
-        if figure is not None:
-            return figure
+        if parameter is not None:
+            return parameter
         if isinstance(preset, dict):
-            # Irrational steps keep any number of clients close to the shares, and mix them along a ring.
-            place = (
-                (chance(seed, "preset", type(self).__name__) + node * self.step) % 1 * sum(preset.values())
-            )
+            # A low-discrepancy sequence keeps any number of clients near the shares, and mixes neighbours.
+            offset = uniform_draw(seed, "preset", type(self).__name__)  # renaming a section changes its draws
+            place = (offset + node * self.step) % 1 * sum(preset.values())
             names = sorted(preset)
             ends = accumulate(preset[name] for name in names)
             return next((name for name, end in zip(names, ends, strict=True) if place < end), names[-1])
@@ -80,38 +81,42 @@ class Figures(Settings):
         return preset or default
 
     def varies(self, key: str) -> bool:
-        figure = getattr(self, key)
-        return isinstance(getattr(self, "preset", None) if figure is None else figure, dict | Distribution)
+        parameter = getattr(self, key)
+        return isinstance(
+            getattr(self, "preset", None) if parameter is None else parameter, dict | Distribution
+        )
 
 
-def draw(layers: Sequence[Figures | None], key: str, node: int, name: str, seed: int) -> float | Path:
-    """A node's figure from the first layer that has one: a number, or the file of its trace."""
+def draw(
+    layers: Sequence[ParameterSection | None], key: str, node: int, name: str, seed: int
+) -> float | Path:
+    """A node's parameter, from the first layer that sets it: a number, or the path of a trace."""
     for layer in layers:
-        figure = layer.figure(key, node, seed) if layer else None
-        if layer is None or figure is None:
+        parameter = layer.parameter(key, node, seed) if layer else None
+        if layer is None or parameter is None:
             continue
-        if isinstance(figure, str):
-            return layer.presets[figure][key]
-        if isinstance(figure, Traces):
-            return figure.files[0 if name == SERVER else node % len(figure.files)]
-        if isinstance(figure, Distribution):
-            figure = figure.quantile(chance(seed, key, name))
-        return min(figure, MAX_LOSS) if key == "loss" else figure
+        if isinstance(parameter, str):
+            return layer.presets[parameter][key]
+        if isinstance(parameter, TraceFiles):
+            return parameter.files[0 if name == SERVER else node % len(parameter.files)]
+        if isinstance(parameter, Distribution):
+            parameter = parameter.quantile(uniform_draw(seed, key, name))
+        return min(parameter, MAX_LOSS) if key == "loss" else parameter
     return 0.0
 
 
-class PathFigures(Figures):
+class PathParameters(ParameterSection):
     latency: Delay = Field(None, description="One-way delay.")
     jitter: Delay = Field(None, description="Standard deviation of a message's delay.")
-    loss: Loss = Field(None, description="Share of packets lost, and sent again.")
+    loss: PacketLoss = Field(None, description="Share of packets lost, and sent again.")
 
 
-class PairSettings(PathFigures):
-    between: Pair = Field(description="The two nodes whose path this is, in both directions.")
+class PairSettings(PathParameters):
+    between: NodePair = Field(description="The two nodes whose path this is, in both directions.")
 
 
-class NodeLink(PathFigures):
-    preset: LinkPreset = Field(None, description="Typical figures for those not given here.")
+class NodeLink(PathParameters):
+    preset: LinkPreset = Field(None, description="Typical values for the keys not given here.")
     uplink: Uplink = Field(None, description="Rate at which the node can send.")
     downlink: Downlink = Field(None, description="Rate at which the node can receive.")
     region: Region | None = Field(None, description="The node's place in the latency matrix.")
@@ -136,28 +141,28 @@ class MatrixSettings(Settings):
 
 
 def _move_server(given: Any) -> Any:
-    """The server may be listed among the nodes, unless that would hide its own section."""
+    """Moves an entry for the server from `nodes` to `server`. Giving both is a mistake."""
     nodes = given.get("nodes") if isinstance(given, Mapping) else None
     for name in nodes if isinstance(nodes, Mapping) else ():
         if str(name).lower() == SERVER and nodes:
             if given.get(SERVER) is not None:
-                raise ValueError("the server has figures both in `server` and in `nodes`; keep `server`")
+                raise ValueError("the server has settings both in `server` and in `nodes`; keep `server`")
             return {**given, SERVER: nodes[name], "nodes": {n: nodes[n] for n in nodes if n != name}}
     return given
 
 
-class NetworkSettings(Figures):
+class NetworkSettings(ParameterSection):
     preset: LinkPreset = Field(
         None,
-        description=f"Typical figures for those not given: {', '.join(LINK_PRESETS)}, or shares of them.",
+        description=f"Typical values for the keys not given: {', '.join(LINK_PRESETS)}, or shares of them.",
     )
     uplink: Uplink = Field(20e6, description="Rate at which each client can send.")
     downlink: Downlink = Field(100e6, description="Rate at which each client can receive.")
     latency: Delay = Field(0.02, description="One-way delay; a path has the worse of its two ends'.")
     jitter: Delay = Field(0.0, description="Standard deviation of a message's delay.")
-    loss: Loss = Field(0.0, description="Share of packets lost, and sent again.")
+    loss: PacketLoss = Field(0.0, description="Share of packets lost, and sent again.")
     server: ServerLink = Field(default_factory=ServerLink, description="The server's own link.")
-    nodes: dict[NodeName, NodeLink] = Field({}, description="Figures of single nodes, by number or name.")
+    nodes: dict[NodeName, NodeLink] = Field({}, description="Links of single nodes, by number or name.")
     links: tuple[PairSettings, ...] = Field((), description="Latency, jitter and loss of single pairs.")
     latency_matrix: MatrixSettings | None = Field(None, description="Measured delays between regions.")
     failure_timeout: Seconds = Field(5.0, gt=0, description="Silence after which a peer counts as gone.")
@@ -177,21 +182,25 @@ class NetworkSettings(Figures):
 
     def files(self) -> list[Path]:
         """The trace files that the section reads."""
-        figures = [
+        parameters = [
             getattr(layer, key) for layer in (self, self.server, *self.nodes.values()) for key in LINK_KEYS
         ]
-        files = [file for figure in figures if isinstance(figure, Traces) for file in figure.files]
-        return list(dict.fromkeys([*files, self.latency_matrix.file] if self.latency_matrix else files))
+        files = [
+            file for parameter in parameters if isinstance(parameter, TraceFiles) for file in parameter.files
+        ]
+        if self.latency_matrix:
+            files.append(self.latency_matrix.file)
+        return list(dict.fromkeys(files))
 
-    def node_figure(self, key: str, node: int, name: str, seed: int) -> float | Path:
-        layers: list[Figures | None] = [self.nodes.get(name), self]
+    def node_parameter(self, key: str, node: int, name: str, seed: int) -> float | Path:
+        layers: list[ParameterSection | None] = [self.nodes.get(name), self]
         if name == SERVER:
-            # A path has its worse end's figure, so an unlucky draw for the server would hide every client's.
+            # A path takes the worse of its ends' values, so a bad draw for the server would mask them all.
             layers = [self.server, None if self.varies(key) else self]
         return draw(layers, key, node, name, seed)
 
 
-class Device(Figures):
+class Device(ParameterSection):
     presets: ClassVar[Presets] = DEVICE_PRESETS
     step: ClassVar[float] = 2**0.5 - 1  # not the links' step, so that the two mixes are independent
 

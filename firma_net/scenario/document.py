@@ -1,4 +1,4 @@
-"""YAML text as plain data, with the line of every key."""
+"""Parses YAML into plain data, and records the line of every key."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +8,8 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, KeyPath, Mistake
 
-KeyPath = tuple[str, ...]  # list positions and node numbers are text here too
 MAX_VALUES = 200_000  # with aliases written out
 MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
@@ -20,18 +19,18 @@ _TAG = "tag:yaml.org,2002:"
 class Document:
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    repeated: list[tuple[KeyPath, int, int]] = field(default_factory=list)  # a key, and its two lines
+    repeated: list[Mistake] = field(default_factory=list)  # the keys that a mapping gives twice
 
 
 def parse(text: str, where: str) -> Document:
-    """Aliases are written out as copies, so that changing one place never changes another."""
+    """Parses `text`. Aliases are expanded into copies, so that an override changes only one place."""
     yaml, document = YAML(typ="safe", pure=True), Document()
     yaml.max_depth = MAX_DEPTH
     try:
         root = yaml.compose(text)
         if root:
             _check_size(root, {}, 0)
-            document.data = _Reader(yaml, document).read(root, ())
+            document.data = _NodeReader(yaml, document).read(root, ())
     except (RecursionError, MaxDepthExceededError):
         raise InputError(f"{where} is nested more than {MAX_DEPTH} deep, or an alias holds itself") from None
     except MarkedYAMLError as error:
@@ -46,8 +45,16 @@ def parse(text: str, where: str) -> Document:
     return document
 
 
+def parse_value(text: str, where: str) -> Any:
+    """Reads a value from the command line as YAML, and refuses repeated keys."""
+    document = parse(text, where)
+    if document.repeated:
+        raise InputError(f"{where}: '{document.repeated[0].path[-1]}' is given twice")
+    return document.data
+
+
 def _check_size(node: Node, sizes: dict[int, int], depth: int) -> int:
-    """Counts each aliased part once, so an alias bomb costs no more than its text."""
+    """Counts the values with aliases expanded. Each node is visited once, so an alias bomb stays cheap."""
     if depth > MAX_DEPTH:
         raise RecursionError
     if id(node) not in sizes:
@@ -60,7 +67,7 @@ def _check_size(node: Node, sizes: dict[int, int], depth: int) -> int:
 
 
 @dataclass
-class _Reader:
+class _NodeReader:
     yaml: YAML
     document: Document
 
@@ -77,7 +84,7 @@ class _Reader:
         return self.yaml.constructor.construct_object(node)
 
     def _entries(self, node: Node, path: KeyPath) -> dict[str, Node]:
-        """A mapping's own entries, and then those of what it merges in, the first to name a key winning."""
+        """A mapping's own entries, followed by those that it merges in. The first to name a key wins."""
         if not isinstance(node, MappingNode) or not all(isinstance(key, ScalarNode) for key, _ in node.value):
             raise ValueError(f"line {node.start_mark.line + 1}: expected a mapping with plain keys")
         entries: dict[str, Node] = {}
@@ -88,7 +95,11 @@ class _Reader:
             if key.tag == _TAG + "merge":
                 merged += value.value if isinstance(value, SequenceNode) else [value]
             elif key.value in entries:
-                self.document.repeated.append(((*path, key.value), lines[key.value], line))
+                repeated = (*path, key.value)
+                text = f"{'.'.join(repeated)} is given twice, here and on line {lines[key.value]}"
+                self.document.repeated.append(
+                    Mistake(path=repeated, kind="repeated_key", line=line, text=text)
+                )
             else:
                 entries[key.value], lines[key.value] = value, line
                 self.document.lines.setdefault((*path, key.value), line)

@@ -7,20 +7,22 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 
 from firma_net.data.settings import PartitionSettings
 from firma_net.network.faults import Availability
-from firma_net.network.settings import Figures
+from firma_net.network.settings import ParameterSection
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.scenario.model import Scenario
 from firma_net.wire.codecs import CodecSettings
 
-_ALSO_A_WORD = (Figures, CodecSettings, PartitionSettings, Availability)
+_ALSO_A_WORD = (ParameterSection, CodecSettings, PartitionSettings, Availability)
 
 
 class _AsTyped(GenerateJsonSchema):
-    """Describes what users type, where pydantic would describe what it is read into."""
+    """Describes what users type. By default, pydantic would describe the parsed values."""
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         described, section = super().model_schema(schema), schema["cls"]
-        described["type"] = ["object", "null", *["string"] * issubclass(section, _ALSO_A_WORD)]
+        described["type"] = ["object", "null"]
+        if issubclass(section, _ALSO_A_WORD):
+            described["type"].append("string")
         for key, entry in described["properties"].items():
             entry.pop("title", None)
             entry.pop("default", None)

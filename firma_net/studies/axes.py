@@ -10,7 +10,7 @@ from firma_net.results.records import Run
 from firma_net.studies.verdict import identity
 from firma_net.units import Dimension, read_numbers
 
-# Each of these says what the rest of a mapping is about: `dirichlet 0.5`, and `mnist` without its folder.
+# A mapping with one of these keys is labelled by its values alone, as in `dirichlet 0.5`.
 _NAMING = {"kind", "name", "source", "preset"}
 
 
@@ -32,7 +32,7 @@ class Axis:
         return self.names[self.index(value)]
 
     def write(self, number: float) -> str:
-        """Any place on a numeric axis, to three digits."""
+        """Formats any number on a numeric axis to three digits."""
         return self.dimension.write(number, 3) if self.dimension else f"{float(f'{number:.3g}'):g}"
 
 
@@ -40,8 +40,18 @@ def axis(key: str, values: Iterable[Any]) -> Axis:
     distinct = list({identity(value): value for value in values}.values())
     if not (read := read_numbers(distinct)):
         return Axis(key, tuple(distinct), _short_names(distinct))
-    numbers, ordered = zip(*sorted(zip(read[0], distinct, strict=True), key=lambda p: p[0]), strict=True)
-    return Axis(key, ordered, tuple(map(str, ordered)), numbers, read[1], _looks_logarithmic(numbers))
+    amounts, dimension = read
+    order = sorted(range(len(distinct)), key=lambda index: amounts[index])
+    numbers = tuple(amounts[index] for index in order)
+    ordered = tuple(distinct[index] for index in order)
+    return Axis(
+        key=key,
+        values=ordered,
+        names=tuple(map(str, ordered)),
+        numbers=numbers,
+        dimension=dimension,
+        log=_looks_logarithmic(numbers),
+    )
 
 
 def axes_of(runs: Sequence[Run]) -> list[Axis]:
@@ -66,14 +76,14 @@ def _unevenness(places: Sequence[float]) -> float:
 def _short_names(values: Sequence[Any]) -> tuple[str, ...]:
     mappings = [value for value in values if isinstance(value, Mapping)]
 
-    def telling(value: Any) -> Any:
-        """Without the entries that all the mappings share."""
+    def distinguishing(value: Any) -> Any:
+        """Drops the entries that all the mappings share."""
         if not isinstance(value, Mapping) or len(mappings) < 2:
             return value
         return {k: v for k, v in value.items() if k in _NAMING or any(m.get(k) != v for m in mappings)}
 
     for with_keys in (False, True):
-        names = tuple(_describe(telling(value), with_keys) for value in values)
+        names = tuple(_describe(distinguishing(value), with_keys) for value in values)
         if len(set(names)) == len(names):
             return names
     return tuple(map(identity, values))
@@ -90,4 +100,6 @@ def _describe(value: object, with_keys: bool) -> str:
         return " ".join(parts) or "{}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(_describe(entry, with_keys) for entry in value) + "]"
-    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value)

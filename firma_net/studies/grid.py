@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, Mistake, SettingsError
 from firma_net.learning.settings import name_of
-from firma_net.scenario.draft import MAX_PROBLEMS_SHOWN, Draft, Overrides
+from firma_net.scenario.draft import Draft, Overrides
 from firma_net.scenario.model import Scenario, SweepSettings
 from firma_net.scenario.overrides import assign
 from firma_net.studies.ranges import MAX_POINTS, read_values
 
 MAX_RUNS = 200_000
-_ORIGINS = ("--vary", "sweep.vary")
+_VARY_FLAG, _VARY_KEY = "--vary", "sweep.vary"
 Varied = dict[str, Any]
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Grid:
     points: tuple[tuple[Varied, Scenario], ...]  # the last key changes fastest
 
     def dump(self) -> dict[str, Any]:
-        """A scenario that gives this sweep again, from any folder.
+        """A scenario that reproduces this sweep from any folder.
 
         A section with a varied key stays as it was typed, since its defaults can depend on that key.
         """
@@ -61,13 +61,13 @@ def describe(varied: Mapping[str, Any]) -> str:
 
 
 def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
-    """`vary` and `seeds` stand in for those of the scenario's `sweep` section."""
+    """Builds and validates the grid. `vary` and `seeds` override the scenario's `sweep` section."""
     section = replace(draft, data={"sweep": draft.data.get("sweep") or {}})
     if seeds is not None:
         section = section.changed({"sweep.seeds": seeds}, "--seeds")
     settings = section.check().sweep or SweepSettings()
     flags = list(vary.items() if isinstance(vary, Mapping) else vary)
-    origin = _ORIGINS[not flags]
+    origin = _VARY_FLAG if flags else _VARY_KEY
     if not flags and not settings.vary and settings.seeds == 1 and seeds is None:
         raise InputError("nothing is varied; give --vary KEY=V1,V2 or --seeds N, or a `sweep` section")
     draft = replace(draft, data={key: value for key, value in draft.data.items() if key != "sweep"})
@@ -92,51 +92,55 @@ def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
 
 
 def check_each(cases: Iterable[tuple[Varied, T]], check: Callable[[Varied, T], None]) -> None:
-    """Raises one InputError with each distinct mistake, and the first point that has it unless all do."""
-    mistakes: dict[str, list[Varied]] = {}
+    """Checks every point, and raises one SettingsError that holds each distinct mistake.
+
+    A mistake names the first point that has it, unless all points do or it names the varied value itself.
+    """
+    points_with: dict[Mistake, list[Varied]] = {}
     total = 0
     for varied, case in cases:
         total += 1
         try:
             check(varied, case)
         except InputError as error:
-            heading, *listed = str(error).split("\n  ")
-            for text in listed if heading.endswith(("mistake:", "mistakes:")) else [str(error)]:
-                mistakes.setdefault(text, []).append(varied)
-    lines = [
-        text if len(at) == total or text.startswith(_ORIGINS) else f"with {describe(at[0])}: {text}"
-        for text, at in mistakes.items()
-    ]
-    if count := len(lines):
-        if count > MAX_PROBLEMS_SHOWN:
-            lines[MAX_PROBLEMS_SHOWN:] = [f"and {count - MAX_PROBLEMS_SHOWN} more"]
-        raise InputError("\n  ".join([f"the sweep has {count} mistake{'s' * (count > 1)}:", *lines]))
+            found = error.mistakes if isinstance(error, SettingsError) else [Mistake(text=str(error))]
+            for mistake in found:
+                points_with.setdefault(mistake, []).append(varied)
+    mistakes = []
+    for mistake, points in points_with.items():
+        if len(points) == total or mistake.origin in (_VARY_FLAG, _VARY_KEY):
+            mistakes.append(mistake)
+        else:
+            mistakes.append(replace(mistake, condition=describe(points[0])))
+    if mistakes:
+        raise SettingsError("the sweep", mistakes)
 
 
 def _check_points(
     draft: Draft, values: Mapping[str, list[Any]], origin: str
 ) -> list[tuple[Varied, Scenario]]:
-    labels = _lasting_labels(draft, values)
+    labels = _stable_labels(draft, values)
     points: dict[str, tuple[Varied, Scenario]] = {}
 
     def check(varied: Varied, _: None) -> None:
         nonlocal draft
         scenario = draft.changed(varied, origin).changed(labels).check()
         if scenario.data.in_memory and not values.keys() & {"data", "data.source"}:
-            draft = draft.changed({"data.source": scenario.data.source})  # gathered once, for all points
-        twin, _scenario = points.setdefault(scenario.model_dump_json(), (varied, scenario))
-        if twin is not varied:
-            if not (keys := [key for key in varied if varied[key] != twin[key]]):
+            draft = draft.changed({"data.source": scenario.data.source})  # later points reuse the arrays
+        duplicate, _scenario = points.setdefault(scenario.model_dump_json(), (varied, scenario))
+        if duplicate is not varied:
+            if not (keys := [key for key in varied if varied[key] != duplicate[key]]):
                 keys = [key for key, listed in values.items() if listed.count(varied[key]) > 1]
-            first, second = (describe({key: point[key] for key in keys}) for point in (twin, varied))
-            raise InputError(f"{origin} {second} gives the same scenario as {first}; leave one out")
+            first, second = (describe({key: point[key] for key in keys}) for point in (duplicate, varied))
+            text = f"{second} gives the same scenario as {first}; leave one out"
+            raise SettingsError("the sweep", [Mistake(origin=origin, text=text)])
 
     combinations = itertools.product(*values.values())
     check_each(((dict(zip(values, each, strict=True)), None) for each in combinations), check)
     return list(points.values())
 
 
-def _lasting_labels(draft: Draft, keys: Iterable[str]) -> dict[str, str]:
+def _stable_labels(draft: Draft, keys: Iterable[str]) -> dict[str, str]:
     """Overrides that keep each protocol's label while its options vary."""
     paths = [path for key in keys for path in assign(draft.data, key, None)[1] if path[0] == "protocols"]
     if not paths or any(len(path) < 3 for path in paths) or "protocols" not in draft.data:
@@ -149,10 +153,11 @@ def _lasting_labels(draft: Draft, keys: Iterable[str]) -> dict[str, str]:
 
 
 def _is_count(draft: Draft, key: str, number: int) -> bool:
+    """Whether `key` takes only whole numbers. This is found by validating a fraction near `number`."""
     try:
         draft.changed({key: number + 0.5}).check()
-    except InputError as error:
-        return "whole number" in str(error)
+    except SettingsError as error:
+        return any(mistake.kind == "int_from_float" for mistake in error.mistakes)
     return False
 
 
@@ -169,7 +174,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _with_full_paths(value: Any, folder: Path, known: set[str]) -> Any:
-    """Each text that the checked scenarios hold as a path, among the `known` texts, is replaced by that."""
+    """Makes relative paths absolute. A string is a path if its absolute form is among the `known` strings."""
     if isinstance(value, Mapping):
         return {key: _with_full_paths(entry, folder, known) for key, entry in value.items()}
     if isinstance(value, list | tuple):
@@ -180,8 +185,7 @@ def _with_full_paths(value: Any, folder: Path, known: set[str]) -> Any:
         )
     with contextlib.suppress(OSError, ValueError, RuntimeError):
         path = folder / Path(value).expanduser()
-        if value not in known and (
-            full := {str(path.resolve()), str(path.parent.resolve() / path.name)} & known
-        ):
+        full = known & {str(path.resolve()), str(path.parent.resolve() / path.name)}
+        if full and value not in known:
             return min(full)
     return str(value)

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from firma_net.errors import InputError
-from firma_net.scenario.document import parse
+from firma_net.scenario.document import parse_value
 from firma_net.units import read_numbers
 
 MAX_POINTS = 10_000
@@ -24,16 +24,15 @@ IsCount = Callable[[int], bool]  # whether the key takes this number, but no fra
 
 
 def read_values(given: object, where: str, is_count: IsCount = lambda number: False) -> list[Any]:
-    """`given` is a list, or text with commas. Each entry is a value or a range."""
+    """Expands `given`, a list or comma-separated text in which each entry is a value or a range."""
     if isinstance(given, str):
-        document = parse(f"[{given}\n]", where)
-        if document.repeated:
-            raise InputError(f"{where}: '{document.repeated[0][0][-1]}' is given twice")
-        given = document.data
+        given = parse_value(f"[{given}\n]", where)
     try:
         if isinstance(given, Mapping):
             raise ValueError("expected a list or a range; write a key in full, such as network.loss")
-        entries = given if isinstance(given, Iterable) else [] if given is None else [given]
+        if given is None:
+            given = []
+        entries = given if isinstance(given, Iterable) else [given]
         values: list[Any] = []
         for entry in entries:
             values += _expand(json.loads(json.dumps(entry, default=_plain, allow_nan=False)), is_count)
@@ -56,7 +55,7 @@ def _plain(value: Any) -> Any:
 
 
 def _check_units(values: list[Any]) -> None:
-    """In `0.5,1,2%` the first two would be read as 50% and 100%."""
+    """Refuses bare numbers beside percentages: in `0.5,1,2%` the first two would mean 50% and 100%."""
     bare = [value for value in values if type(value) in (int, float) and value]
     if bare and any(isinstance(value, str) and value.endswith("%") for value in values):
         raise ValueError(f"{bare[0]} stands beside percentages without a %; give each value its unit")
@@ -68,7 +67,7 @@ def _expand(entry: Any, is_count: IsCount) -> list[Any]:
     if not (match := _RANGE.fullmatch(entry.strip())):
         raise ValueError(f"'{entry}' cannot be read; {_FORMS}")
     start, start_unit, end, end_unit, step, step_unit, count, scale = match.groups()
-    unit = end_unit or start_unit
+    unit, scale = end_unit or start_unit, (scale or "linear").lower()
     if start_unit and not end_unit and float(end):
         raise ValueError(f"'{entry}' needs a unit at its end")
     typed = [f"{start} {start_unit or unit}", f"{end} {unit}", f"{step or 1} {step_unit or unit}"]
@@ -78,7 +77,7 @@ def _expand(entry: Any, is_count: IsCount) -> list[Any]:
     if low == high:
         raise ValueError(f"'{entry}' starts where it ends")
     if count:
-        numbers = _spread(low, high, int(count), (scale or "linear").lower())
+        numbers = _spread(low, high, int(count), scale)
     elif step or (start_unit in ("", unit) and float(start).is_integer() and float(end).is_integer()):
         numbers = _stepped(low, high, stride)
     else:
@@ -86,9 +85,8 @@ def _expand(entry: Any, is_count: IsCount) -> list[Any]:
     if dimension:
         return [dimension.write(number) for number in numbers]
     if low.is_integer() and high.is_integer() and count and is_count(int(min(low, high))):
-        return list(
-            dict.fromkeys(map(round, _spread(low, high, int(count), (scale or "linear").lower(), 15)))
-        )
+        unrounded = _spread(low, high, int(count), scale, digits=15)
+        return list(dict.fromkeys(map(round, unrounded)))
     return [int(number) if number.is_integer() else number for number in numbers]
 
 
@@ -101,10 +99,10 @@ def _stepped(low: float, high: float, step: float) -> list[float]:
 
 
 def _spread(low: float, high: float, count: int, scale: str, digits: int | None = None) -> list[float]:
-    """The ends as they are, and between them round numbers, each within 2% of a step of its place."""
+    """`count` values from `low` to `high`. Inner values are rounded, by at most 2% of a step."""
     if not 2 <= count <= MAX_POINTS:
         raise ValueError(f"a range has from 2 to {MAX_POINTS:,} values, not {count:,}")
-    if scale not in ("log", "lin", "linear"):
+    if scale not in ("linear", "log"):
         raise ValueError(f"there is no scale '{scale}'; valid: linear, log")
     if scale == "log" and min(low, high) <= 0:
         raise ValueError("a log range cannot reach zero; list 0 on its own, as in 0,0.1%..10%:5:log")

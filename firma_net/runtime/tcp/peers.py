@@ -13,12 +13,12 @@ from ruamel.yaml import YAML
 
 from firma_net.errors import InputError
 from firma_net.scenario.draft import Draft
-from firma_net.settings import NodeName, Settings, Text, UserPath, nearest
+from firma_net.settings import NodeName, Settings, Text, UserPath, mistake_from, nearest
 from firma_net.units import Seconds
 
 LOOPBACK = "127.0.0.1"
 FIRST_PORT = 7600
-MOST_NODES = 1000
+MAX_NODES = 1000
 
 
 class Address(NamedTuple):
@@ -84,21 +84,16 @@ class Peers(Settings):
     @classmethod
     def read(cls, path: Path) -> Self:
         draft = Draft.read(path)
-        problems = [(line, f"{'.'.join(key)} is given twice") for key, _, line in draft.document.repeated]
+        mistakes = []
         try:
             peers = cls.model_validate(draft.data, context={"folder": path.parent})
         except ValidationError as error:
-            for problem in error.errors():
-                key, text = tuple(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-                line = draft.document.lines.get(key) or draft.document.lines.get(key[:-1], 1)
-                problems.append((line, f"{'.'.join(key)}: {text}" if key else text))
-        if problems:
-            lines = (f"line {line}: {text}" for line, text in sorted(problems))
-            raise InputError("\n  ".join([f"{path} is no valid peers file:", *lines]))
+            mistakes = [mistake_from(each) for each in error.errors()]
+        draft.report(mistakes, subject=f"the peers file {path}")
         return peers
 
     def places(self, names: Sequence[str], needed: Sequence[str]) -> dict[int, Place]:
-        """By index in `names`, which must hold every node that is listed."""
+        """The nodes' addresses, by index in `names`. Every node in `needed` must have one."""
         places = {find_node(name, names): place for name, place in self.nodes.items()}
         if missing := [name for name in needed if names.index(name) not in places]:
             raise InputError(f"the peers file has no address for node {', '.join(missing[:10])}")
@@ -106,7 +101,10 @@ class Peers(Settings):
 
 
 def check_reachable(own: Place, everyone: Iterable[Place]) -> None:
-    """Debian and Ubuntu resolve a machine's own name to 127.0.1.1, where no other machine can reach it."""
+    """Refuses a host name that resolves to loopback here while some peers are remote.
+
+    Debian and Ubuntu resolve a machine's own name to 127.0.1.1, where no other machine can reach it.
+    """
     host, port = own.address
     if own.listen or not (resolved := _loopback_address(host)) or host in (resolved, "localhost"):
         return
@@ -134,11 +132,14 @@ def find_node(name: str, names: Sequence[str]) -> int:
 
 
 def peers_template(names: Sequence[str], own_data: bool) -> str:
-    """All nodes on loopback, so that nothing is open to the network until somebody says so."""
-    if len(names) > MOST_NODES:
-        raise InputError(f"a real federation has at most {MOST_NODES:,} nodes, and this one {len(names):,}")
+    """A peers file with all nodes on loopback, so that nothing listens on the network until it is edited."""
+    if len(names) > MAX_NODES:
+        raise InputError(f"a real federation has at most {MAX_NODES:,} nodes, and this one {len(names):,}")
     nodes = {name: str(Address(LOOPBACK, FIRST_PORT + index)) for index, name in enumerate(names)}
     text = io.StringIO()
     text.write("# Put in each node's host:port, and give every site the same file.\n")
-    YAML().dump({"nodes": nodes, "wait": "10 min"} | ({"own_data": True} if own_data else {}), text)
+    content: dict[str, object] = {"nodes": nodes, "wait": "10 min"}
+    if own_data:
+        content["own_data"] = True
+    YAML().dump(content, text)
     return text.getvalue()

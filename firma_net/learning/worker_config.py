@@ -1,4 +1,4 @@
-"""What a worker is told about a run, once."""
+"""The configuration that a worker receives once for each run."""
 
 import inspect
 import io
@@ -19,12 +19,12 @@ from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning.settings import ModelSettings, TrainingSettings
 
-_BY_VALUE = threading.Lock()  # cloudpickle has one register of modules
+_BY_VALUE = threading.Lock()  # cloudpickle has one global registry of modules
 
 
 @dataclass(frozen=True)
-class Recipe:
-    shards: Shards  # with no rows in x: the samples lie in shared files
+class WorkerConfig:
+    shards: Shards  # with an empty x, since the samples are in shared files
     model: ModelSettings
     training: TrainingSettings
     seed: int
@@ -40,8 +40,8 @@ class Recipe:
         return replace(self.shards, train=splits[0], test=splits[1])
 
 
-def pickled(value: Recipe | ModelSettings) -> bytes:
-    """A factory that a worker could not import, such as one from a notebook or a script, goes by value."""
+def pickled(value: WorkerConfig | ModelSettings) -> bytes:
+    """Pickles `value`. A factory that workers cannot import, as from a notebook, is pickled by value."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -50,7 +50,7 @@ def pickled(value: Recipe | ModelSettings) -> bytes:
                 return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
-    factory = (value.model if isinstance(value, Recipe) else value).factory
+    factory = (value.model if isinstance(value, WorkerConfig) else value).factory
     module = inspect.getmodule(factory) if callable(factory) else None
     with _BY_VALUE, ExitStack() as undo:
         if module and not _importable(module):

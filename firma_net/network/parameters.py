@@ -1,4 +1,4 @@
-"""A figure of a link or a device: a quantity, a preset's name, a distribution, or bandwidth traces."""
+"""A parameter of a link or a device: a quantity, a preset's name, a distribution, or bandwidth traces."""
 
 import math
 import re
@@ -18,8 +18,8 @@ Presets = Mapping[str, Mapping[str, float]]
 
 LINK_KEYS = ("uplink", "downlink", "latency", "jitter", "loss")
 LINK_PRESETS: Presets = {
-    name: dict(zip(LINK_KEYS, figures, strict=True))
-    for name, figures in {
+    name: dict(zip(LINK_KEYS, parameters, strict=True))
+    for name, parameters in {
         "lan": (1e9, 1e9, 0.00025, 0.0, 0.0),
         "fibre": (300e6, 300e6, 0.005, 0.0005, 0.0),
         "cable": (20e6, 200e6, 0.012, 0.002, 0.0001),
@@ -48,8 +48,8 @@ MAX_LOSS = 0.99
 MAX_SIGMA = 5
 
 
-def chance(seed: int, *purpose: str) -> float:
-    """One number between 0 and 1 from a named stream, without the cost of a generator."""
+def uniform_draw(seed: int, *purpose: str) -> float:
+    """One uniform draw in (0, 1) from a named stream, without the cost of creating a generator."""
     return ((derive_seed(seed, *purpose) >> 11) + 0.5) / 2**52
 
 
@@ -70,24 +70,23 @@ class Distribution:
 
 
 @dataclass(frozen=True)
-class Traces:
+class TraceFiles:
     files: tuple[Path, ...]
 
 
-Figure = float | str | Distribution | Traces
+LinkParameter = float | str | Distribution | TraceFiles
 
 
 def preset_name(value: object, presets: Presets) -> str:
     name = str(value).strip().lower()
-    name = {"fiber": "fibre", "4g": "lte"}.get(name, name)
     if name not in presets:
         raise ValueError(f"there is no preset '{value}'; {nearest(name, presets)}")
     return name
 
 
 @dataclass(frozen=True)
-class Reader:
-    """Reads and writes the figure called `key`."""
+class ParameterFormat:
+    """Parses and serialises the parameter called `key`."""
 
     key: str
     dimension: Dimension
@@ -97,8 +96,8 @@ class Reader:
     def kinds(self) -> list[str]:
         return [*SHAPES, "trace"] if self.dimension is RATE else [*SHAPES]
 
-    def read(self, value: object, info: ValidationInfo) -> Figure | None:
-        if value is None or isinstance(value, Distribution | Traces):
+    def read(self, value: object, info: ValidationInfo) -> LinkParameter | None:
+        if value is None or isinstance(value, Distribution | TraceFiles):
             return value
         if isinstance(value, str) and re.fullmatch(r"\s*([a-z]+|\dg)\s*", value, re.IGNORECASE):
             return preset_name(value, self.presets)
@@ -107,18 +106,22 @@ class Reader:
         if len(value) != 1:
             raise ValueError(f"expected a mapping with one key, of: {', '.join(self.kinds)}")
         [(key, given)] = value.items()
-        kind = re.sub(r"^log[-_ ]?", "log_", str(key).lower())
+        kind = str(key).lower()
         if kind not in self.kinds:
             raise ValueError(f"unknown key '{key}'; {nearest(kind, self.kinds)}")
         return self._traces(given, info) if kind == "trace" else self._distribution(kind, given)
 
-    def write(self, figure: Figure | None) -> Any:
-        if isinstance(figure, Traces):
-            return {"trace": [str(file) for file in figure.files]}
-        if isinstance(figure, Distribution):
-            values: list[object] = [self.dimension.write(value) for value in figure.values]
-            return {figure.shape: [values[0], figure.values[1]] if figure.shape == "log_normal" else values}
-        return self.dimension.write(figure) if isinstance(figure, float) else figure
+    def write(self, parameter: LinkParameter | None) -> Any:
+        if isinstance(parameter, TraceFiles):
+            return {"trace": [str(file) for file in parameter.files]}
+        if isinstance(parameter, Distribution):
+            values: list[object] = [self.dimension.write(value) for value in parameter.values]
+            return {
+                parameter.shape: [values[0], parameter.values[1]]
+                if parameter.shape == "log_normal"
+                else values
+            }
+        return self.dimension.write(parameter) if isinstance(parameter, float) else parameter
 
     def _amount(self, value: object) -> float:
         amount = self.dimension.parse(value)
@@ -132,13 +135,10 @@ class Reader:
         if not isinstance(given, list | tuple) or not given or (shape != "choice" and len(given) != 2):
             raise ValueError(f"expected {shape}: {SHAPES[shape]}")
         if shape == "log_normal":
-            if (
-                type(given[1]) is bool
-                or not isinstance(given[1], int | float)
-                or not 0 <= given[1] <= MAX_SIGMA
-            ):
+            median, sigma = given
+            if isinstance(sigma, bool) or not isinstance(sigma, int | float) or not 0 <= sigma <= MAX_SIGMA:
                 raise ValueError(f"sigma, the deviation of the logarithm, is a number from 0 to {MAX_SIGMA}")
-            values: tuple[float, ...] = (self._amount(given[0]), float(given[1]))
+            values: tuple[float, ...] = (self._amount(median), float(sigma))
         else:
             values = tuple(map(self._amount, given))
         if shape.endswith("uniform") and values[0] > values[1]:
@@ -147,7 +147,7 @@ class Reader:
             raise ValueError(f"the first value of {shape} must be above zero")
         return Distribution(shape, values)
 
-    def _traces(self, given: object, info: ValidationInfo) -> Traces:
+    def _traces(self, given: object, info: ValidationInfo) -> TraceFiles:
         files = []
         for name in given if isinstance(given, list | tuple) and given else [given]:
             if not isinstance(name, str | Path):
@@ -157,7 +157,7 @@ class Reader:
             if not found or not found[0].is_file():
                 raise ValueError(f"there is no {self.key} trace at {path}")
             files += found
-        return Traces(tuple(files))
+        return TraceFiles(tuple(files))
 
     def _is_trace(self, path: Path) -> bool:
         other_way = ".down" if self.key == "uplink" else ".up"
@@ -165,14 +165,18 @@ class Reader:
         return path.is_file() and not is_note and path.suffix != other_way
 
 
-def _figure(key: str, dimension: Dimension, presets: Presets = LINK_PRESETS) -> tuple[object, ...]:
-    reader = Reader(key, dimension, presets)
+def _parameter(key: str, dimension: Dimension, presets: Presets = LINK_PRESETS) -> tuple[object, ...]:
+    parameter_format = ParameterFormat(key, dimension, presets)
     schema = {
         "type": ["string", "number", "object", "null"],
         "title": f"{dimension.name}, preset or distribution",
-        "propertyNames": {"enum": reader.kinds},
+        "propertyNames": {"enum": parameter_format.kinds},
     }
-    return PlainValidator(reader.read), PlainSerializer(reader.write), WithJsonSchema(schema)
+    return (
+        PlainValidator(parameter_format.read),
+        PlainSerializer(parameter_format.write),
+        WithJsonSchema(schema),
+    )
 
 
 def _preset(presets: Presets) -> tuple[object, ...]:
@@ -180,25 +184,23 @@ def _preset(presets: Presets) -> tuple[object, ...]:
         if not isinstance(value, Mapping):
             return None if value is None else preset_name(value, presets)
         shares = {preset_name(name, presets): FRACTION.parse(share) for name, share in value.items()}
-        if abs(sum(shares.values()) - 1) > 0.0101:  # three times 33% will do
+        if abs(sum(shares.values()) - 1) > 0.0101:  # three shares of 33% are accepted
             raise ValueError(f"the shares add up to {FRACTION.write(sum(shares.values()), 4)}, not 100%")
         return shares
 
     def write(value: str | dict[str, float] | None) -> Any:
-        return (
-            {name: FRACTION.write(share) for name, share in value.items()}
-            if isinstance(value, dict)
-            else value
-        )
+        if isinstance(value, dict):
+            return {name: FRACTION.write(share) for name, share in value.items()}
+        return value
 
     schema = {"type": ["string", "object", "null"], "title": "a preset, or presets with their shares"}
     return PlainValidator(read), PlainSerializer(write), WithJsonSchema(schema)
 
 
-Uplink = Annotated[Figure | None, *_figure("uplink", RATE)]
-Downlink = Annotated[Figure | None, *_figure("downlink", RATE)]
-Delay = Annotated[Figure | None, *_figure("delay", TIME)]
-Loss = Annotated[Figure | None, *_figure("loss", FRACTION)]
-Speed = Annotated[Figure | None, *_figure("speed", SPEED, DEVICE_PRESETS)]
+Uplink = Annotated[LinkParameter | None, *_parameter("uplink", RATE)]
+Downlink = Annotated[LinkParameter | None, *_parameter("downlink", RATE)]
+Delay = Annotated[LinkParameter | None, *_parameter("delay", TIME)]
+PacketLoss = Annotated[LinkParameter | None, *_parameter("loss", FRACTION)]
+Speed = Annotated[LinkParameter | None, *_parameter("speed", SPEED, DEVICE_PRESETS)]
 LinkPreset = Annotated[str | dict[str, float] | None, *_preset(LINK_PRESETS)]
 DevicePreset = Annotated[str | dict[str, float] | None, *_preset(DEVICE_PRESETS)]

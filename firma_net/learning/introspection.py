@@ -1,4 +1,4 @@
-"""Finding out what a torch module takes, which of its layers are the head, and what training changes."""
+"""Finds a torch module's input format, its head's layers, and the buffers that training changes."""
 
 import math
 import re
@@ -14,14 +14,14 @@ from firma_net.learning.builtin import channels_last_advice
 from firma_net.learning.factory import users_code
 from firma_net.learning.norms import running_norms
 from firma_net.learning.outputs import Logits
-from firma_net.learning.samples import Samples
+from firma_net.learning.samples import SampleTensors
 from firma_net.settings import nearest
 
 
-def fitting_example(module: nn.Module, shards: Shards) -> tuple[Tensor, Logits]:
-    """A few samples in the type and shape that the module takes: as they are, flat, or with one channel."""
+def find_example_input(module: nn.Module, shards: Shards) -> tuple[Tensor, Logits]:
+    """Finds a batch that the module accepts: in the samples' own shape, flattened, or with a channel axis."""
     shape, dtypes = shards.sample_shape, _input_types(module, shards)
-    failures: dict[str, str] = {}  # by cause, so that each is told once
+    failures: dict[str, str] = {}  # keyed by cause, so that each is reported once
     for attempt in dict.fromkeys([shape, (math.prod(shape),), (1, *shape)]):
         for dtype in dtypes:
             x = _example(shards, attempt, dtype)
@@ -54,14 +54,14 @@ def _example(shards: Shards, shape: tuple[int, ...], dtype: torch.dtype) -> Tens
     rows = np.arange(4) % len(shards.train.y)
     if shards.train.x is None:
         return torch.ones((len(rows), *shape), dtype=dtype)  # token 0 is often padding
-    return Samples(shards, shards.train, shape, dtype, torch.device("cpu")).x(rows)
+    return SampleTensors(shards, shards.train, shape, dtype, torch.device("cpu")).x(rows)
 
 
 def output_layers(module: nn.Module, logits: Logits) -> tuple[str, ...]:
-    """The names of the trainable layers that give the scores. There are several if they stand side by side.
+    """The names of the trainable layers that produce the logits. Parallel layers are all returned.
 
-    A weight matrix with a row for each score beats any other, and that beats a temperature or a norm's scale.
-    Among equals, the nearest to the scores wins.
+    A weight matrix with a row for each logit ranks first, then any other matrix, then a vector such as a
+    temperature or a norm's scale. A tie goes to the layer nearest to the logits in the autograd graph.
     """
     layers = dict(module.named_modules(remove_duplicate=False))
     parameters = dict(module.named_parameters(remove_duplicate=False))
@@ -99,12 +99,12 @@ def _owner(parameter: str) -> str:
 
 
 def head(module: nn.Module, private: tuple[str, ...]) -> tuple[list[nn.Module], set[Tensor]]:
-    """The private layers, and every private tensor."""
+    """The layers that `private` names, and all the tensors that it covers."""
     layers = dict(module.named_modules(remove_duplicate=False))
     parameters = dict(module.named_parameters(remove_duplicate=False))
     for name in private:
         if name not in layers and name not in parameters:
-            valid = [name for name, layer in layers.items() if name and _learns(layer)]
+            valid = [name for name, layer in layers.items() if name and _is_trainable(layer)]
             raise InputError(f"model.private: the model has no layer '{name}'; {nearest(name, valid)}")
         if name in layers and not [*layers[name].parameters(), *layers[name].buffers()]:
             raise InputError(f"model.private: layer '{name}' is {layers[name]}, which has no weights")
@@ -114,20 +114,21 @@ def head(module: nn.Module, private: tuple[str, ...]) -> tuple[list[nn.Module], 
 
 
 def frozen_norms(module: nn.Module) -> set[nn.Module]:
-    frozen = (layer for layer in module.modules() if list(layer.parameters()) and not _learns(layer))
+    frozen = (layer for layer in module.modules() if list(layer.parameters()) and not _is_trainable(layer))
     return {norm for layer in frozen for norm in running_norms(layer)}
 
 
 def get_buffer(module: nn.Module, name: str) -> Tensor:
-    """TorchScript modules have no such method."""
+    """Does what `Module.get_buffer` does, which TorchScript modules lack."""
     buffer: Tensor = attrgetter(name)(module)
     return buffer
 
 
 def training_pass(module: nn.Module, example: Tensor, logits: Logits) -> list[str]:
-    """Show `logits` the output of training mode, and return the names of the buffers that change.
+    """Runs a forward pass in training mode, and returns the names of the buffers that it changes.
 
-    They are found by trying, so that a constant table stays at home and a home-made running mean travels.
+    Such buffers, like a custom running mean, are sent with the weights; constant ones are not. The pass also
+    gives `logits` the output of training mode.
     """
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
     weights = {parameter: parameter.data for parameter in module.parameters() if parameter.requires_grad}
@@ -137,7 +138,7 @@ def training_pass(module: nn.Module, example: Tensor, logits: Logits) -> list[st
         logits.add_training_output(module(example.clone()))
     for parameter, values in weights.items():
         parameter.data = values
-    # A norm's mean may by chance be that of the example.
+    # Running statistics always count, even if this example happens to leave them unchanged.
     learning = {buffer for norm in running_norms(module) if norm.training for buffer in norm.buffers()}
     changing = []
     for name, values in before.items():
@@ -148,5 +149,5 @@ def training_pass(module: nn.Module, example: Tensor, logits: Logits) -> list[st
     return changing
 
 
-def _learns(layer: nn.Module) -> bool:
+def _is_trainable(layer: nn.Module) -> bool:
     return any(parameter.requires_grad for parameter in layer.parameters())

@@ -1,4 +1,4 @@
-"""Worker processes, and one queue of jobs that they share. A thread for each worker takes its answers."""
+"""Worker processes that share one queue of jobs. A listener thread for each worker receives its results."""
 
 import os
 import signal
@@ -27,14 +27,17 @@ _ENVIRONMENT = {
     # Otherwise glibc hands every step's tensors back to the kernel, and they fault in again page by page.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    # Huge pages, and cheaper small allocations: a few per cent each.
+    # Huge pages and cheaper small allocations each save a few per cent of the time.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mxfast=0:glibc.malloc.tcache_count=200",
 }
 
 
 @dataclass(eq=False)
 class Job:
-    """A call of a Learner's method. Weights come and go in a slot that is the job's while a worker has it."""
+    """A call of a Learner's method. Its weights pass both ways through a slot of shared memory.
+
+    `fill` writes the slot before the call, and `collect` reads it afterwards.
+    """
 
     run: int
     method: str
@@ -61,23 +64,15 @@ class _Worker:
             self.thread = threading.Thread(target=worker.work, args=arguments, name="training", daemon=True)
             self.thread.start()
             return
+        command = [sys.executable, "-u", "-P", "-m", worker.__name__]
         with theirs:
             self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-u",
-                    "-P",
-                    "-m",
-                    worker.__name__,
-                    str(os.getpid()),
-                    str(theirs.fileno()),
-                    device,
-                ],
+                [*command, str(os.getpid()), str(theirs.fileno()), device],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a model prints must not land in --json's output
                 pass_fds=[theirs.fileno()],
                 env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                process_group=0,  # out of Ctrl-C's reach from its first instruction
+                process_group=0,  # Ctrl-C must not reach it, even while it starts
             )
 
     @property
@@ -93,15 +88,15 @@ class _Worker:
         if self.process:
             self.process.kill()
 
-    def fate(self) -> str:
+    def exit_reason(self) -> str:
         code = self.process.wait() if self.process else 1
         if code == -signal.SIGKILL:
             return "a training worker was killed, perhaps for lack of memory; fewer --workers need less"
         return f"a training worker died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
 
 
-class Pool:
-    """With a count of 0, the one worker is a thread of this process."""
+class WorkerPool:
+    """Runs jobs on `count` processes, or on one thread of this process if `count` is 0."""
 
     def __init__(self, count: int, device: str) -> None:
         self._lock = threading.Lock()
@@ -138,7 +133,7 @@ class Pool:
                 job.future.set_exception(RunError(self.failure or "the run has ended"))
             else:
                 self._waiting.append(job)
-                self._hand_out()
+                self._dispatch()
         return job.future
 
     def close(self) -> None:
@@ -148,7 +143,7 @@ class Pool:
             if each.thread:
                 each.thread.join()
 
-    def _hand_out(self) -> None:
+    def _dispatch(self) -> None:
         while self._waiting and (able := [each for each in self._workers if each.free_slots]):
             chosen = min(able, key=lambda each: each.load)
             if chosen.jobs and chosen.load[0] + self._waiting[0].samples > SAMPLES_AHEAD:
@@ -174,16 +169,16 @@ class Pool:
     def _listen(self, to: _Worker) -> None:
         try:
             while True:
-                self._settle(to, *to.connection.recv())
+                self._finish_job(to, *to.connection.recv())
         except (EOFError, OSError):
-            self._fail(to.fate())
-        except Exception as error:  # out of memory, say: nobody may be left waiting
+            self._fail(to.exit_reason())
+        except Exception as error:  # such as MemoryError; every waiting future must still be resolved
             self._fail(f"a training job's result was lost: {error!r}")
         with self._lock:
             to.connection.close()
             to.socket.close()
 
-    def _settle(self, by: _Worker, answer: object, error: Exception | None) -> None:
+    def _finish_job(self, by: _Worker, answer: object, error: Exception | None) -> None:
         with self._lock:
             if self.failure:
                 return
@@ -193,7 +188,7 @@ class Pool:
             result = None if error else job.collect(slot, answer)
             by.jobs.popleft()
             by.free_slots.append(slot)
-            self._hand_out()
+            self._dispatch()
         if error:
             job.future.set_exception(error)
         else:

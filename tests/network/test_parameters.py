@@ -16,9 +16,9 @@ def names(clients):
     return [*map(str, range(clients)), "server"]
 
 
-def figures(section, key, clients=3, seed=0):
+def parameters(section, key, clients=3, seed=0):
     settings = NetworkSettings.model_validate(section)
-    return [settings.node_figure(key, node, name, seed) for node, name in enumerate(names(clients))]
+    return [settings.node_parameter(key, node, name, seed) for node, name in enumerate(names(clients))]
 
 
 @pytest.mark.parametrize(
@@ -41,29 +41,31 @@ def figures(section, key, clients=3, seed=0):
     ],
 )
 def test_the_nearest_setting_wins(section, key, expected):
-    assert figures(section, key) == expected
+    assert parameters(section, key) == expected
 
 
 @pytest.mark.parametrize(
     ("distribution", "middle"),
     [
         ({"uniform": ["1 Mbit/s", "99 Mbit/s"]}, 50e6),
-        ({"log-uniform": ["1 Mbit/s", "100 Mbit/s"]}, 10e6),
-        ({"lognormal": ["8 Mbit/s", 0.5]}, 8e6),
+        ({"log_uniform": ["1 Mbit/s", "100 Mbit/s"]}, 10e6),
+        ({"log_normal": ["8 Mbit/s", 0.5]}, 8e6),
         ({"choice": ["1 Mbit/s", "2 Mbit/s", "9 Mbit/s"]}, 2e6),
     ],
 )
 def test_a_draw_depends_only_on_seed_node_and_key(distribution, middle):
-    many = figures({"uplink": distribution}, "uplink", 2000)
+    many = parameters({"uplink": distribution}, "uplink", 2000)
     assert median(many) == approx(middle, rel=0.1)
-    assert figures({"uplink": distribution, "downlink": distribution}, "uplink", 20)[:20] == many[:20]
-    assert figures({"downlink": distribution}, "downlink", 20)[:20] != many[:20]
-    assert figures({"uplink": distribution}, "uplink", 20, seed=1)[:20] != many[:20]
+    assert parameters({"uplink": distribution, "downlink": distribution}, "uplink", 20)[:20] == many[:20]
+    assert parameters({"downlink": distribution}, "downlink", 20)[:20] != many[:20]
+    assert parameters({"uplink": distribution}, "uplink", 20, seed=1)[:20] != many[:20]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_mixed_fleet_keeps_its_shares_and_whole_presets(seed):
-    pairs = list(zip(figures(MIXED, "uplink", 100, seed), figures(MIXED, "latency", 100, seed), strict=True))
+    pairs = list(
+        zip(parameters(MIXED, "uplink", 100, seed), parameters(MIXED, "latency", 100, seed), strict=True)
+    )
     assert Counter(pairs[:-1]) == approx({(10e6, 0.035): 70, (1e6, 0.075): 30}, abs=2)
 
 
@@ -88,10 +90,11 @@ def test_the_filled_in_dump_reads_back_equal(section):
 @pytest.mark.parametrize(
     ("section", "expected"),
     [
-        ({}, [10e9] * 3),
-        ("laptop", [100e9] * 3),
-        ({"speed": "gpu", "nodes": {0: "phone", 1: "2 GFLOP/s"}}, [10e9, 2e9, 10e12]),
-        ({"preset": {"iot": 1}, "nodes": {1: {"speed": {"choice": ["3 GFLOP/s"]}}}}, [1e9, 3e9, 1e9]),
+        ({}, [10e9, 10e9, 500e9]),
+        ("laptop", [100e9, 100e9, 500e9]),
+        ({"speed": "gpu", "nodes": {0: "phone", 1: "2 GFLOP/s"}}, [10e9, 2e9, 500e9]),
+        ({"speed": "gpu", "server": "laptop"}, [10e12, 10e12, 100e9]),
+        ({"preset": {"iot": 1}, "nodes": {1: {"speed": {"choice": ["3 GFLOP/s"]}}}}, [1e9, 3e9, 500e9]),
     ],
 )
 def test_speeds(section, expected):
@@ -107,6 +110,8 @@ def test_speeds(section, expected):
         ({"uplink": "0 Mbit/s"}, "at least 1 bit/s"),
         ({"uplink": "20"}, "unit is missing"),
         ({"uplink": "satelite"}, "did you mean 'satellite'"),
+        ({"uplink": "fiber"}, "did you mean 'fibre'"),
+        ({"uplink": {"lognormal": [1, 2]}}, "did you mean 'log_normal'"),
         ({"uplink": {"unifrom": [1, 2]}}, "did you mean 'uniform'"),
         ({"uplink": {"trace": "nowhere"}}, "no uplink trace at"),
         ({"latency": {"trace": __file__}}, "unknown key 'trace'"),
