@@ -1,7 +1,6 @@
 """What the commands share: flags, exit codes, and where output goes."""
 
 import contextlib
-import itertools
 import json
 import os
 import signal
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from firma_net.errors import InputError, RunError
+from firma_net.files import make_numbered_folder
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -82,15 +82,7 @@ def results_folder(out: Path | None, name: str) -> Iterator[Path]:
     if out:
         yield out
         return
-    folder = first = Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for number in itertools.count(2):
-        try:
-            folder.mkdir(parents=True)
-            break
-        except OSError as error:
-            if not folder.exists():
-                raise InputError(f"cannot write to {folder}: {error.strerror}") from None
-            folder = first.with_name(f"{first.name}-{number}")
+    folder = make_numbered_folder(Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
     try:
         yield folder
     finally:

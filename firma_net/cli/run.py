@@ -74,7 +74,7 @@ def keys(file: Path, assignments: tuple[str, ...], out: Path, sites: str | None)
     """Make a federation's keys, and a peers file to fill in."""
     scenario = plumbing.read_draft(file, assignments).check()
 
-    from firma_net.results.folder import check_vacant
+    from firma_net.files import check_vacant
     from firma_net.runtime.tcp.keys import AUTHORITY, file_name, make_keys
     from firma_net.runtime.tcp.peers import peers_template
     from firma_net.runtime.tcp.site import node_names

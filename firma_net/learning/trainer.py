@@ -9,10 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+from firma_net.wire.message import Vector as Vector
 
-Vector = NDArray[np.float32]
 Part = Literal["head", "extractor", "whole"]
 
 

@@ -1,10 +1,7 @@
 """The run folder: its files, written and read back."""
 
-import contextlib
 import csv
 import json
-import shutil
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -13,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import TypeAdapter
 
-from firma_net.errors import InputError, RunError
-from firma_net.results.logs import Logs, defuse, rearm
+from firma_net.errors import InputError
+from firma_net.results.logs import escape_formula, unescape_formula
 from firma_net.results.records import NodeRecord, RecordedValue, Round, Run
 from firma_net.units import read_numbers
 
@@ -22,7 +19,8 @@ if TYPE_CHECKING:
     import pandas
 
 FORMAT = 2
-Clock = Literal["simulated", "real"]
+SUMMARY = "summary.json"
+ClockKind = Literal["simulated", "real"]
 _TABLES = {
     "rounds": ("history", Round),
     "clients": ("nodes", NodeRecord),
@@ -37,7 +35,7 @@ class Results:
     runs: tuple[Run, ...]
     folder: Path | None = None
     interrupted: bool = False
-    clock: Clock = "simulated"
+    clock: ClockKind = "simulated"
 
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds and `--json` prints."""
@@ -93,15 +91,17 @@ class Results:
                 writer = csv.DictWriter(file, list(dict.fromkeys(columns)), lineterminator="\n")
                 writer.writeheader()
                 for row in self._rows(table):
-                    writer.writerow({k: defuse(v) if isinstance(v, str) else v for k, v in row.items()})
-        (folder / "summary.json").write_text(json.dumps(self.summary(), indent=2) + "\n", encoding="utf-8")
+                    writer.writerow(
+                        {k: escape_formula(v) if isinstance(v, str) else v for k, v in row.items()}
+                    )
+        (folder / SUMMARY).write_text(json.dumps(self.summary(), indent=2) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         """Read a stored run or sweep."""
         folder = Path(folder)
         try:
-            summary = json.loads((folder / "summary.json").read_text(encoding="utf-8-sig"))
+            summary = json.loads((folder / SUMMARY).read_text(encoding="utf-8-sig"))
             if summary["format"] not in range(1, FORMAT + 1):
                 raise InputError(
                     f"{folder} has format {summary['format']}; this firma-net reads formats up to {FORMAT}"
@@ -141,62 +141,7 @@ def _read_table(path: Path) -> Mapping[int, Sequence[dict[str, Any]]]:
     rows = defaultdict(list)
     with path.open(newline="", encoding="utf-8-sig") as file:
         for row in csv.DictReader(file):
-            rows[int(row["run"])].append({k: rearm(v) if v or k == "phase" else None for k, v in row.items()})
+            rows[int(row["run"])].append(
+                {k: unescape_formula(v) if v or k == "phase" else None for k, v in row.items()}
+            )
     return rows
-
-
-def check_vacant(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is already in use; name a new or empty folder, so that nothing is lost")
-
-
-class StagedFolder:
-    """A hidden folder beside `folder`, which takes its place when the `with` block ends without an error.
-
-    Afterwards `folder` says where it went: if another run took the name meanwhile, a number is added.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._target = folder.resolve()
-        self.path = self._target.with_name(f".{self._target.name}.{uuid.uuid4().hex[:8]}.unfinished")
-
-    def __enter__(self) -> Self:
-        try:
-            self.path.mkdir(parents=True)
-        except OSError as error:
-            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            self._publish()
-            return
-        shutil.rmtree(self.path, ignore_errors=True)
-        if isinstance(error, OSError):
-            raise RunError(f"{self.folder} was not written: {error}") from error
-
-    def _publish(self) -> None:
-        target, number = self._target, 1
-        while True:
-            try:
-                with contextlib.suppress(FileNotFoundError):
-                    target.rmdir()
-                self.path.rename(target)  # fails if the name holds anything
-            except OSError as error:
-                if not target.exists():
-                    raise RunError(
-                        f"the results are in {self.path}, which could not be renamed: {error}"
-                    ) from error
-                number += 1
-                target = self.folder = self._target.with_name(f"{self._target.name}-{number}")
-            else:
-                return
-
-    @contextlib.contextmanager
-    def logs(self) -> Iterator[Logs]:
-        with (
-            (self.path / "messages.csv").open("w", newline="", encoding="utf-8") as messages,
-            (self.path / "compute.csv").open("w", newline="", encoding="utf-8") as compute,
-        ):
-            yield Logs(messages, compute)

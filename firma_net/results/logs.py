@@ -1,7 +1,10 @@
 """The two tables that are streamed to disk as a run goes, since they grow with every message."""
 
+import contextlib
 import functools
-from typing import TextIO
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self, TextIO
 
 MESSAGE_COLUMNS = (
     "run,label,round,step,kind,source,target,sent_seconds,ended_seconds,message_bytes,wire_bytes,delivered\n"
@@ -10,28 +13,40 @@ COMPUTE_COLUMNS = "run,label,round,node,start_seconds,end_seconds\n"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def defuse(text: str) -> str:
-    """`text` as a spreadsheet shows it and does not run it. `rearm` undoes this."""
+def escape_formula(text: str) -> str:
+    """`text` as a spreadsheet shows it and does not run it. `unescape_formula` undoes this."""
     return "'" + text if text.startswith(_FORMULA_STARTS) else text
 
 
-def rearm(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     return cell.removeprefix("'")
 
 
 @functools.lru_cache(maxsize=1024)
 def cell(text: str) -> str:
     """One CSV cell. The logs format their own rows, which takes half as long as the csv module does."""
-    text = defuse(text)
+    text = escape_formula(text)
     return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',"\r\n') else text
 
 
 class Logs:
+    FILES = ("messages.csv", "compute.csv")
+
     def __init__(self, messages: TextIO, compute: TextIO, first_run: int = 0) -> None:
         self.messages, self.compute = messages, compute
         self._runs = first_run
         messages.write(MESSAGE_COLUMNS)
         compute.write(COMPUTE_COLUMNS)
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, folder: Path, first_run: int = 0) -> Iterator[Self]:
+        with contextlib.ExitStack() as stack:
+            paths = (folder / name for name in cls.FILES)
+            messages, compute = (
+                stack.enter_context(p.open("w", newline="", encoding="utf-8")) for p in paths
+            )
+            yield cls(messages, compute, first_run)
 
     def begin_run(self, label: str) -> str:
         """What each row of the next run starts with."""

@@ -5,13 +5,14 @@ import contextlib
 import shutil
 import threading
 from collections.abc import Coroutine, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from firma_net.errors import InputError
+from firma_net.errors import InputError, RunError
+from firma_net.files import check_vacant, make_numbered_folder, staged_files
 from firma_net.learning.workers import Workers
-from firma_net.results.folder import Results, StagedFolder, check_vacant
+from firma_net.results.folder import SUMMARY, Results
+from firma_net.results.logs import Logs
 from firma_net.results.recorder import Watcher
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.lifecycle import Backend
@@ -114,15 +115,23 @@ def _until_ctrl_c(work: Coroutine[Any, Any, None]) -> bool:
 
 
 def _publish(federation: Federation, stored: Checkpoint, out: Path, interrupted: bool) -> Results:
-    with StagedFolder(out) as staged, staged.logs() as logs:
-        begun = journal.read_events(stored.entries(), journal.known(stored.saved.accuracies))
-        runs = tuple(journal.replay(federation, number, events, logs) for number, events in begun.items())
-        planned = len(federation.scenario.protocols)
-        results = StudyResults(runs, interrupted=interrupted, clock="real", planned_runs=planned)
-        (staged.path / "scenario.yaml").write_text(federation.scenario.to_yaml(), encoding="utf-8")
-        results.write(staged.path)
-        for place, number in enumerate(begun):
-            if stored.model(number).exists():
-                with open_private(staged.path / f"model-{place}.pt", "xb") as file:
-                    file.write(stored.model(number).read_bytes())
-    return replace(results, folder=staged.folder)
+    """If `out` holds the results of an interrupted attempt, a number is added to its name."""
+    if not out.is_dir() or any(out.iterdir()):
+        out = make_numbered_folder(out)
+    begun = journal.read_events(stored.entries(), journal.known(stored.saved.accuracies))
+    try:
+        with staged_files(out, last=SUMMARY) as staging, Logs.open(staging) as logs:
+            runs = tuple(journal.replay(federation, number, events, logs) for number, events in begun.items())
+            planned = len(federation.scenario.protocols)
+            results = StudyResults(runs, out, interrupted, clock="real", planned_runs=planned)
+            (staging / "scenario.yaml").write_text(federation.scenario.to_yaml(), encoding="utf-8")
+            results.write(staging)
+            for place, number in enumerate(begun):
+                if stored.model(number).exists():
+                    with open_private(staging / f"model-{place}.pt", "xb") as file:
+                        file.write(stored.model(number).read_bytes())
+    except OSError as error:
+        raise RunError(
+            f"{out} was not written: {error}; the same command goes on from {stored.folder}"
+        ) from error
+    return results

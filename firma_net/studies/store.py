@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -17,15 +16,15 @@ from ruamel.yaml import YAML
 
 from firma_net.data.settings import SAVED_ARRAYS, DataSettings
 from firma_net.errors import InputError, RunError
-from firma_net.results.folder import Results, check_vacant
+from firma_net.files import check_vacant, staged_files
+from firma_net.results.folder import SUMMARY, Results
 from firma_net.results.logs import Logs
 from firma_net.results.records import Run
 from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Task, digest
 
 EARLIER = "earlier"
-_LOGS = ("messages.csv", "compute.csv")
-_RESULTS = ("summary.json", "rounds.csv", "clients.csv", "recorded.csv", "scenario.yaml", *_LOGS)
+_RESULTS = (SUMMARY, "rounds.csv", "clients.csv", "recorded.csv", "scenario.yaml", *Logs.FILES)
 _REPORT = ("report.html", "figures", "trace.json")
 
 
@@ -63,30 +62,25 @@ class _StoringFolder:
 
     def publish(self, results: Results, logs: Sequence[Path] = ()) -> None:
         """`logs` are the folders that hold the runs' logs, which are joined."""
-        with self._writing() as staging:
+        with self._writing(last=SUMMARY) as staging:
             results.write(staging)
-            for name in _LOGS if logs else ():
+            for name in Logs.FILES if logs else ():
                 _join_tables([folder / name for folder in logs], staging / name)
-            # The summary goes first and comes last, so that it never stands beside another one's tables.
-            for name in ("summary.json", "recorded.csv", *_LOGS):
+            for name in ("recorded.csv", *Logs.FILES):  # these results may have none
                 (self.folder / name).unlink(missing_ok=True)
-            for file in sorted(staging.iterdir(), key=lambda file: file.name == "summary.json"):
-                _put(file, self.folder / file.name)
 
     def _holds(self, identity: str) -> bool:
         return self._current.is_file() and self._current.read_bytes() == identity.encode()
 
     def _begin(self, identity: str, scenario: Mapping[str, Any], data: DataSettings) -> None:
-        with self._writing() as staging:
+        with self._writing(last="current") as staging:
             writer = YAML()
             writer.width = 1000
             writer.dump(scenario, staging / "scenario.yaml")
             if data.in_memory:
                 data.save_arrays(staging / SAVED_ARRAYS)
-            for file in list(staging.iterdir()):
-                _put(file, self.folder / file.name)
-            (staging / "current").write_bytes(identity.encode())
-            _put(staging / "current", self._current)
+            (staging / self.store_name).mkdir()
+            (staging / self.store_name / "current").write_bytes(identity.encode())
 
     def _move_aside(self) -> Path | None:
         found = [path for name in _RESULTS + _REPORT if (path := self.folder / name).exists()]
@@ -94,7 +88,7 @@ class _StoringFolder:
             return None
         places = (self.folder / EARLIER / str(number) for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
-        with self._writing():
+        with self._explaining():
             place.mkdir(parents=True)
             if (arrays := self.folder / SAVED_ARRAYS).exists():
                 shutil.copy2(arrays, place)  # the new scenario may read it
@@ -104,21 +98,14 @@ class _StoringFolder:
 
     def _keep(self, run: Run, path: Path) -> None:
         record = asdict(run)
-        with self._writing() as staging:
-            text = json.dumps({"checksum": digest(path.parent.name, path.stem, record), "run": record})
+        text = json.dumps({"checksum": digest(path.parent.name, path.stem, record), "run": record})
+        with self._explaining(), staged_files(path.parent, self._staging) as staging:
             (staging / path.name).write_text(text, encoding="utf-8")
-            path.parent.mkdir(exist_ok=True)
-            _put(staging / path.name, path)
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[Path]:
-        with self._explaining():
-            try:
-                shutil.rmtree(self._staging, ignore_errors=True)  # what a killed command left
-                self._staging.mkdir()
-                yield self._staging
-            finally:
-                shutil.rmtree(self._staging, ignore_errors=True)
+    def _writing(self, last: str = "") -> Iterator[Path]:
+        with self._explaining(), staged_files(self.folder, self._staging, last=last) as staging:
+            yield staging
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -169,7 +156,7 @@ class ComparisonFolder(_StoringFolder):
         self._places: list[Path] = []
 
     def __exit__(self, *_: object) -> None:
-        if self._store.is_dir() and not self._stored() and not (self.folder / "summary.json").exists():
+        if self._store.is_dir() and not self._stored() and not (self.folder / SUMMARY).exists():
             self.remove_store()  # nothing is worth keeping, so nothing is left behind
             with contextlib.suppress(OSError):
                 for name in ("scenario.yaml", SAVED_ARRAYS):
@@ -182,7 +169,7 @@ class ComparisonFolder(_StoringFolder):
         """Only the protocols may differ from those of the command that left the folder unfinished."""
         dump = scenario.model_dump(mode="json")
         identity = digest(command, {key: value for key, value in dump.items() if key != "protocols"})
-        if not self._holds(identity) and (self._stored() or (self.folder / "summary.json").exists()):
+        if not self._holds(identity) and (self._stored() or (self.folder / SUMMARY).exists()):
             raise InputError(
                 f"{self.folder} holds the unfinished results of another scenario or command; "
                 "name a new or empty folder, so that nothing is lost"
@@ -197,21 +184,16 @@ class ComparisonFolder(_StoringFolder):
 
     def find(self, number: int) -> Run | None:
         place = self._places[number]
-        return _read(place / "run.json") if all((place / name).is_file() for name in _LOGS) else None
+        return _read(place / "run.json") if all((place / name).is_file() for name in Logs.FILES) else None
 
     @contextlib.contextmanager
     def logs(self, number: int) -> Iterator[Logs]:
         place = self._places[number]
         try:
-            with self._explaining(), contextlib.ExitStack() as stack:
+            with self._explaining():
                 place.mkdir(exist_ok=True)
-                files = [
-                    stack.enter_context((place / n).open("w", newline="", encoding="utf-8")) for n in _LOGS
-                ]
-                yield Logs(files[0], files[1], number)
-                for file in files:
-                    file.flush()
-                    os.fsync(file.fileno())
+                with staged_files(place) as staging, Logs.open(staging, number) as logs:
+                    yield logs
         except Exception:
             shutil.rmtree(place, ignore_errors=True)  # on a full disk, this makes room for the results
             raise
@@ -236,12 +218,6 @@ def _join_tables(parts: Sequence[Path], whole: Path) -> None:
                 if number:
                     source.readline()  # its header
                 shutil.copyfileobj(source, target)
-
-
-def _put(file: Path, place: Path) -> None:
-    with file.open("rb") as written:
-        os.fsync(written.fileno())
-    file.replace(place)
 
 
 def _read(path: Path) -> Run | None:

@@ -10,8 +10,8 @@ from pydantic import Field, model_serializer, model_validator
 
 from firma_net.settings import Caseless, Settings
 from firma_net.units import FRACTION, Fraction
+from firma_net.wire.message import Vector
 
-Vector = NDArray[np.float32]
 Parts = dict[str, NDArray[Any]]
 Layout = dict[str, tuple[int, str]]  # each part's length and dtype
 BLOCK = 256

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from firma_net.wire.codecs import Codec, Half, Quantiser, Vector
+from firma_net.wire.codecs import Codec, Half, Quantiser
 from firma_net.wire.frame import FrameError, measure, pack, unpack
-from firma_net.wire.message import DIRECT, UPDATE, WEIGHTS, Fields, Message
+from firma_net.wire.message import DIRECT, UPDATE, WEIGHTS, Fields, Message, Vector
 from firma_net.wire.shape_only import ShapeOnlyArray
 
 # Flags of a coded vector, in the field `<name>.mode`.

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[np.float32]
 Fields = dict[str, Any]  # numbers, bytes and numpy arrays
 
 # The two fields that a codec compresses. Any other array travels as it is.

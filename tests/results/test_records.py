@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import firma_net
-from firma_net.errors import InputError, RunError
-from firma_net.results.folder import StagedFolder
+from firma_net.errors import InputError
+from firma_net.files import make_numbered_folder, staged_files
 from firma_net.results.scores import gini, unsteadiness
 
 IDEAL = {"uplink": "1000 Tbit/s", "downlink": "1000 Tbit/s", "latency": "100 ms"}
@@ -82,20 +82,16 @@ def test_a_run_never_overwrites_another(tmp_path):
     firma_net.estimate({"rounds": 1}, out=tmp_path / "empty")
     with pytest.raises(InputError, match="already in use"):
         firma_net.estimate({"rounds": 2}, out=tmp_path / "empty")
-    with StagedFolder(tmp_path / "race") as slower:
-        (slower.path / "mine").touch()
-        firma_net.estimate({"rounds": 3}, out=tmp_path / "race")
-    assert (slower.folder / "mine").exists() and slower.folder.name == "race-2"
-    assert [len(firma_net.load(tmp_path / name).runs[0].history) for name in ("empty", "race")] == [1, 3]
+    assert len(firma_net.load(tmp_path / "empty").runs[0].history) == 1
+    assert [make_numbered_folder(tmp_path / "empty").name for _ in range(2)] == ["empty-2", "empty-3"]
 
 
-def test_a_folder_is_written_whole_or_not_at_all(tmp_path):
-    with pytest.raises(RunError, match="No space left"), StagedFolder(tmp_path / "run") as staged:
-        (staged.path / "half").touch()
+def test_files_are_replaced_whole_or_not_at_all(tmp_path):
+    (tmp_path / "table").write_text("old")
+    with pytest.raises(OSError, match="No space left"), staged_files(tmp_path) as staging:
+        (staging / "table").write_text("ha")
         raise OSError(28, "No space left on device")
-    with pytest.raises(InputError):
-        firma_net.simulate({"clients": 5000, "protocols": ["local"]}, workers=0, out=tmp_path / "deep/run")
-    assert not list(tmp_path.iterdir())
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"table": "old"}
 
 
 @pytest.mark.parametrize(

@@ -167,12 +167,12 @@ def test_a_peers_file_as_people_write_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("nodes:\n  0: localhost", "connection 2: nodes.0.address: expected host:port"),
+        ("nodes:\n  0: localhost", "line 2: nodes.0.address: expected host:port"),
         ("nodes: {0: 'a:70000'}", "expected host:port"),
         ("nodes: {0: 'tcp://a:1'}", "expected host:port"),
         ("nodes: {0: 'a:1', 1: 'A:1'}", "nodes 0 and 1 are both at a:1"),
-        ("nodes:\n  0: a:1\n  0: b:1", "connection 3: nodes.0 is given twice"),
-        ("nodes: {}\nwiat: 1 min", "connection 2: wiat: unknown key; did you mean 'wait'"),
+        ("nodes:\n  0: a:1\n  0: b:1", "line 3: nodes.0 is given twice"),
+        ("nodes: {}\nwiat: 1 min", "line 2: wiat: unknown key; did you mean 'wait'"),
         ("nodes: {}\nclasses: [a, b]", "goes with `own_data"),
     ],
 )

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.errors import InputError
+from firma_net.files import staged_files
 from firma_net.learning.trainer import Weights
 from firma_net.runtime.tcp.keys import open_private
 
@@ -88,13 +89,9 @@ class Checkpoint:
         figures = {k: v for k, v in vars(state).items() if k not in ("weights", "trainer")}
         text = json.dumps(figures | {"terms": self._terms}).encode()
         weights = {name: getattr(state.weights, name) for name in ("shared", "private") if state.weights}
-        unfinished = self.folder / "state.unfinished"
-        with open_private(unfinished, "wb") as file:
+        os.fsync(self._journal.fileno())
+        with staged_files(self.folder) as staging, open_private(staging / _STATE, "wb") as file:
             np.savez(file, **{"figures": np.frombuffer(text, np.uint8), **weights, **state.trainer})
-            file.flush()
-            for written in (file, self._journal):
-                os.fsync(written.fileno())
-        unfinished.replace(self.folder / _STATE)
 
     def close(self) -> None:
         self._journal.close()

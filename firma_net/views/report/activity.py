@@ -12,7 +12,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from firma_net.errors import InputError
-from firma_net.results.logs import defuse, rearm
+from firma_net.results.logs import escape_formula, unescape_formula
 from firma_net.results.node_stats import State
 from firma_net.results.records import Outage, Run
 
@@ -62,7 +62,9 @@ class Excerpt:
 
     def rows(self) -> list[dict[str, Any]]:
         rows = [] if self._table is None else self._table.to_pylist()
-        return [{key: rearm(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows]
+        return [
+            {key: unescape_formula(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows
+        ]
 
 
 class Activity:
@@ -87,7 +89,7 @@ class Activity:
     def take(self, state: State, rows: pa.Table) -> None:
         """Rows of either log. Their first two columns are the start and the end."""
         ends = ("source", "target") if state is State.TRANSFER else ("node",)
-        shown, traced = (pa.array(map(defuse, names), _TEXT) for names in (self.shown, self.traced))
+        shown, traced = (pa.array(map(escape_formula, names), _TEXT) for names in (self.shown, self.traced))
         wanted = rows
         for column in ends:
             own = rows.filter(pc.is_in(rows[column], shown))
