@@ -13,7 +13,7 @@ import pandas as pd
 import firma_net
 from firma_net.protocols.catalogue import BUILT_IN
 
-RATES = [0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.03, 0.1, 0.3]
+RATES = [0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2]
 SEED_OF_PARTITION = {"label-skew": 100, "dirichlet": 200}
 SAMPLES = {"digits": None, "mnist": 12_000, "fashion-mnist": 12_000, "cifar10": 12_000}
 DIGITS_SEEDS = 3  # its test set is small, and its runs are quick

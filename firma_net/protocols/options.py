@@ -16,7 +16,7 @@ from firma_net.wire.codecs import CodecSettings
 
 MAX_EPOCHS = 10_000
 # Near every protocol's best on the four named data sets; benchmarks/default_rates.py measures that.
-DEFAULT_RATES = {"sgd": 0.03, "adam": 0.001}
+DEFAULT_RATES = {"sgd": 0.02, "adam": 0.001}
 _RATES_IN_WORDS = " and ".join(f"{rate} for {name}" for name, rate in DEFAULT_RATES.items())
 Epochs = Annotated[Count, Field(ge=1, le=MAX_EPOCHS)]
 Optimizer = Annotated[Literal["adam", "sgd"], Caseless, Field(description="The optimiser.")]

@@ -81,7 +81,7 @@ async def test_a_peer_that_keeps_sending_bad_frames_counts_as_gone(workers, tmp_
     faulty = asyncio.create_task(misbehave())
     run = await sockets.play()
     await cancel_all([faulty])
-    assert (run.stopped, run.clients[0].rounds_trained, run.divergences) == ("partial", 1, ())
+    assert (run.stopped, run.clients[0].rounds_trained, run.divergences) == ("it has no peer left", 1, ())
     assert run.simulated_seconds < 100
     assert [notice for notice in sockets.notices if "node 1" in notice and reason in notice]
 

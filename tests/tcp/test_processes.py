@@ -80,7 +80,7 @@ def test_every_protocol_gives_what_simulate_gives(start, tmp_path):
     assert [*map(scores, results.runs)] == [*map(scores, expected.runs)]
     assert json.loads(out) == results.summary()
     assert (results.clock, results.runs[1].server_uplink) == ("real", None)
-    assert "PeerLink figures are the real network's" in " ".join(errors.split())
+    assert "Link figures are the real network's" in " ".join(errors.split())
     rows = (tmp_path / "real" / "messages.csv").read_text().splitlines()[1:]
     assert [row.endswith("True") for row in rows] == [True] * sum(run.messages for run in expected.runs)
 

@@ -184,9 +184,9 @@ def test_a_mistake_in_a_peers_file_is_named(tmp_path, text, complaint):
 
 def test_a_checkpoint_drops_what_came_after_it_and_refuses_what_is_not_its_own(tmp_path):
     checkpoint = Checkpoint(tmp_path, {"seed": "0"})
-    checkpoint.note("kept")
+    checkpoint.note(["kept"])
     checkpoint.save(SavedState(round=2, journal_bytes=checkpoint.mark()))
-    checkpoint.note("lost")
+    checkpoint.note(["lost"])
     checkpoint.close()
     again = Checkpoint(tmp_path, {"seed": "0"})
     assert (again.saved.round, list(again.entries())) == (2, [["kept"]])
