@@ -31,10 +31,11 @@ import numpy as np
 
 import firma_net
 from firma_net.learning.trainer import Trained
+from firma_net.results.events import MessageEnded, RoundEnded
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.tcp.keys import Credentials, make_keys
 from firma_net.runtime.tcp.manager import ConnectionManager, cancel_all
-from firma_net.runtime.tcp.node import NodePart
+from firma_net.runtime.tcp.node import TcpNode
 from firma_net.runtime.tcp.peers import Address
 from firma_net.scenario.draft import load_scenario
 
@@ -89,7 +90,7 @@ class TimedTrainer:
     def first_weights(self):
         return np.ones(self.sizes.extractor_size + self.sizes.head_size, np.float32)
 
-    def train(self, client, weights, training, round):
+    def train(self, client, weights, training, round, repeat=0):
         operations = self.sizes.operations(training, self.scenario.data.samples_per_client)
         future = Future()
         threading.Timer(
@@ -103,22 +104,22 @@ class TimedTrainer:
 
 async def be_node(node, keys):
     """For each scenario and start on its input, print when the last round ended and the bytes sent."""
-    tracker = ConnectionManager(node, NAMES, ADDRESSES, Credentials.load(keys, NAMES[node]), {}, sys.exit)
-    serving = asyncio.create_task(tracker.serve(ADDRESSES[node].listen()))
+    manager = ConnectionManager(node, NAMES, ADDRESSES, Credentials.load(keys, NAMES[node]), {}, sys.exit)
+    serving = asyncio.create_task(manager.serve(ADDRESSES[node].listen()))
     print("{}", flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
         scenario, epoch = json.loads(line)
         federation, figures = prepare(load_scenario(scenario), training=False), {"seconds": 0, "counted": 0}
 
-        def report(event, *details, figures=figures, epoch=epoch):
-            if event == "round_ended":
-                figures["seconds"] = time.monotonic() - epoch
-            if event == "settled":
-                figures["counted"] += details[1]
+        def emit(event, figures=figures):
+            if isinstance(event, RoundEnded):
+                figures["seconds"] = event.time
+            if isinstance(event, MessageEnded):
+                figures["counted"] += event.wire_bytes
 
-        part = NodePart(federation, 0, TimedTrainer(federation), tracker, report)
+        member = TcpNode(federation, 0, TimedTrainer(federation), manager, emit)
         await asyncio.sleep(epoch - time.monotonic())
-        await asyncio.wait_for(part.play(epoch), LONGEST_RUN)
+        await asyncio.wait_for(member.run(epoch), LONGEST_RUN)
         print(json.dumps(figures), flush=True)
     await cancel_all([serving])
 

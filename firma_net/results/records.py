@@ -10,7 +10,7 @@ from firma_net.results.scores import unsteadiness
 TopologyName = Literal["ring", "star", "graph", "none"]
 WARM_UP = "warm-up"
 CLOCK = "clock"  # the phase of a point at which a run with no common rounds was evaluated
-MOST_EMPTY = 0.1
+MAX_EMPTY = 0.1
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Run(RunInfo):
     @property
     def hollow(self) -> bool:
         """Whether so many rounds were empty that its time and bytes do not compare with a whole run's."""
-        return self.empty_rounds > MOST_EMPTY * len(self.history)
+        return self.empty_rounds > MAX_EMPTY * len(self.history)
 
     @property
     def busiest_node(self) -> NodeRecord:

@@ -16,7 +16,7 @@ from firma_net.runtime.federation import prepare
 from firma_net.runtime.tcp.connection import Connection, Tag
 from firma_net.runtime.tcp.keys import Credentials, make_keys
 from firma_net.runtime.tcp.link import check_finite
-from firma_net.runtime.tcp.manager import MOST_UNKNOWN_CALLERS, WIRE_VERSION, Hello, cancel_all
+from firma_net.runtime.tcp.manager import MAX_UNKNOWN_CALLERS, WIRE_VERSION, Hello, cancel_all
 from firma_net.wire.frame import FrameError, pack, unpack
 from firma_net.wire.message import Message
 
@@ -88,10 +88,10 @@ async def test_a_peer_that_keeps_sending_bad_frames_counts_as_gone(workers, tmp_
 
 async def test_strangers_that_stall_are_few_and_keep_nobody_out(workers, tmp_path):
     sockets = Sockets(small(clients=2, protocols="fibfl"), workers, tmp_path)
-    strangers = [socket.create_connection(sockets.addresses[0]) for _ in range(3 * MOST_UNKNOWN_CALLERS)]
+    strangers = [socket.create_connection(sockets.addresses[0]) for _ in range(3 * MAX_UNKNOWN_CALLERS)]
     playing = asyncio.create_task(sockets.play())
     loop = asyncio.get_running_loop()
-    for stranger in strangers[:MOST_UNKNOWN_CALLERS]:
+    for stranger in strangers[:MAX_UNKNOWN_CALLERS]:
         stranger.setblocking(False)
         assert await loop.sock_recv(stranger, 1) == b""
     run = await playing

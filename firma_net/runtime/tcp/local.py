@@ -26,7 +26,7 @@ from firma_net.runtime.tcp.peers import LOOPBACK, Address
 from firma_net.units import format_bytes, format_seconds
 
 PROCESS_BYTES = 400_000_000  # Python with torch, and a data set while it is shared out
-MOST_CLIENTS = 100
+MAX_CLIENTS = 100
 REDIAL_SECONDS = 3.0  # in which nodes find each other again once a path is back
 GRACE_SECONDS = 1.0  # for the last acknowledgements and goodbyes of a run in which some node may never finish
 
@@ -34,7 +34,7 @@ GRACE_SECONDS = 1.0  # for the last acknowledgements and goodbyes of a run in wh
 def check_room(clients: int, parameters: int = 0) -> None:
     each = PROCESS_BYTES + 4 * 12 * parameters  # weights, optimisers, frames and codecs
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    most = min(MOST_CLIENTS, int(0.8 * memory / each) - 2)
+    most = min(MAX_CLIENTS, int(0.8 * memory / each) - 2)
     if clients > most:
         raise InputError(
             f"`run` starts a process of about {format_bytes(each)} for each of {clients:,} clients, and this "

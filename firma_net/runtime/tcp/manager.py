@@ -1,10 +1,10 @@
-"""Listens, dials and greets, for all of a node's runs. It hands a transport only connections that it can use.
+"""Accepts, dials and authenticates a node's connections for all its runs, and hands them to the transport.
 
 Invariants:
-- Nothing is read from or said to a connection until its certificate has named a node of this federation.
-- Either node of a pair may dial, but only the lower one opens a connection, and only when it has none. So
-  two calls that cross never break anything.
-- Few callers can be in the handshake at once, and none for long. The oldest makes room for a new one.
+- Nothing is read from or written to a connection until its certificate has named a node of this federation.
+- Either node of a pair may dial, but only the one with the lower number confirms a connection, and only when
+  it has none. So two nodes that dial each other at once end up with one connection.
+- Handshakes are limited in number and in time. When there are too many, the oldest is dropped.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from firma_net.wire.frame import FrameError
 
 WIRE_VERSION = 2
 CONNECT_SECONDS, HANDSHAKE_SECONDS = 5.0, 30.0
-MOST_UNKNOWN_CALLERS = 32  # in the handshake at once, beside one for each peer
+MAX_UNKNOWN_CALLERS = 32  # in the handshake at once, beside one for each peer
 _HELLO_BYTES = 1 << 14
 Say = Callable[[str], None]
 
@@ -54,7 +54,7 @@ class RunTransport(Protocol):
 
 
 def redial_pauses() -> Iterator[float]:
-    """Between one call and the next."""
+    """The seconds to wait between attempts to connect, with exponential backoff."""
     pause = 0.02
     while True:
         yield pause
@@ -63,9 +63,14 @@ def redial_pauses() -> Iterator[float]:
 
 class ConnectionManager:
     def __init__(
-        self, node: int, names: Sequence[str], addresses: Mapping[int, Address], credentials: Credentials,
-        terms: Mapping[str, str], say: Say,
-    ) -> None:  # fmt: skip
+        self,
+        node: int,
+        names: Sequence[str],
+        addresses: Mapping[int, Address],
+        credentials: Credentials,
+        terms: Mapping[str, str],
+        say: Say,
+    ) -> None:
         self.node, self.names = node, names
         self.run = 0
         self.abandoned: set[int] = set()
@@ -77,13 +82,13 @@ class ConnectionManager:
         self._said: set[tuple[int, str]] = set()
 
     def complain(self, peer: int, topic: str, text: str) -> None:
-        """Once for each peer and topic."""
+        """Print a notice about a peer, at most once for each topic."""
         if (peer, topic) not in self._said:
             self._said.add((peer, topic))
             self._say(f"node {self.names[peer]} {text}")
 
     async def serve(self, listener: socket.socket) -> None:
-        """Answer calls until cancelled."""
+        """Accept connections until cancelled."""
         listener.setblocking(False)
         callers: dict[asyncio.Task[None], None] = {}
         try:
@@ -96,7 +101,7 @@ class ConnectionManager:
                 caller = asyncio.create_task(self._shake_hands(plain, None))
                 callers[caller] = None
                 caller.add_done_callback(callers.pop)
-                if len(callers) > MOST_UNKNOWN_CALLERS + len(self._addresses):
+                if len(callers) > MAX_UNKNOWN_CALLERS + len(self._addresses):
                     next(iter(callers)).cancel()
                     await asyncio.wait([next(iter(callers))])
                 await asyncio.sleep(0)  # a flood of calls must not keep the loop to itself
@@ -104,7 +109,7 @@ class ConnectionManager:
             await cancel_all(list(callers))
 
     async def call(self, peer: int) -> bool:
-        """One attempt. False if nothing answers at the peer's address."""
+        """Dial `peer` once. Returns False if nothing answers at its address."""
         loop = asyncio.get_running_loop()
         with contextlib.suppress(OSError):
             for family, *_, place in await loop.getaddrinfo(*self._addresses[peer], type=socket.SOCK_STREAM):
@@ -140,7 +145,7 @@ class ConnectionManager:
                 pass
 
     async def _greet(self, peer: int, connection: Connection) -> bool:
-        """True if the transport took the connection."""
+        """Exchange hellos. Returns True if the transport took the connection."""
         transport, run = self.transport, self.run
         if transport and not transport.reaches(peer):
             return False
@@ -185,8 +190,9 @@ class ConnectionManager:
     async def rendezvous(self, peers: Collection[int], wait: float, silence: float) -> float | None:
         """Wait for `peers` to reach this run. Returns its clock, or None if none of them ever answered.
 
-        One that was never heard from gets `wait` seconds, and another `silence`. Once a peer has
-        begun, nobody is waited for. A star's client waits for that, since only its server sees who is there.
+        A peer that has never answered is waited for `wait` seconds, and any other for `silence` seconds.
+        The wait ends as soon as one peer has begun. A star's client waits until its server has begun, since
+        only the server sees who is there.
         """
         began = time.monotonic()
 
