@@ -10,7 +10,11 @@ data:
   source: digits
   partition: {kind: label-skew, primary_classes: 1}
 
-protocols: [fedavg, fibfl++, fibfl-lean]
+protocols:
+  - fedavg
+  - fibfl++
+  - fibfl-lean
+  - {name: fedavg-ft, label: fedavg-ft int4, codec: int4}    # a star with fibfl-lean's codec
 
 network:
   uplink: 50 Mbit/s
