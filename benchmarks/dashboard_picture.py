@@ -15,9 +15,9 @@ from rich.terminal_theme import TerminalTheme
 from firma_net.results.node_stats import State
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
-from firma_net.views.canvas import BRAILLE, DOTS
-from firma_net.views.dashboard import Dashboard
-from firma_net.views.progress import Progress
+from firma_net.views.terminal.canvas import BRAILLE, DOTS
+from firma_net.views.terminal.dashboard import Dashboard
+from firma_net.views.terminal.progress import Progress
 
 ROOT = Path(__file__).parents[1]
 COLUMNS, ROWS = 120, 40

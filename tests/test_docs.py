@@ -20,7 +20,7 @@ import firma_net
 from firma_net.scenario.draft import load_scenario
 from firma_net.scenario.schema import json_schema
 from firma_net.units import format_bytes, format_seconds
-from firma_net.views.comparison import print_comparison
+from firma_net.views.terminal.comparison import print_comparison
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -2,8 +2,8 @@
 
 import click
 
+from firma_net.cli.common import Commands
 from firma_net.cli.inspect import init, inspect
-from firma_net.cli.plumbing import Commands
 from firma_net.cli.report import report
 from firma_net.cli.run import keys, run
 from firma_net.cli.schema import schema

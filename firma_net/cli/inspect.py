@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from firma_net.cli.plumbing import console_for, print_json, read_draft, scenario_flags, stdout_kept_clear
+from firma_net.cli.common import console_for, print_json, read_draft, scenario_flags, stdout_kept_clear
 from firma_net.errors import InputError
 from firma_net.views.text import listed, plain
 
@@ -26,7 +26,7 @@ def inspect(file: Path, assignments: tuple[str, ...], as_json: bool) -> None:
         scenario = read_draft(file, assignments).check()
 
         from firma_net.studies.inspection import inspect_scenario
-        from firma_net.views.inspection import print_inspection
+        from firma_net.views.terminal.inspection import print_inspection
 
         found = inspect_scenario(scenario)
     if as_json:

@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
-from firma_net.cli import plumbing
+from firma_net.cli import common
 from firma_net.errors import InputError
 
 PEERS_FILE = "peers.yaml"
 
 
 @click.command()
-@plumbing.run_flags
+@common.run_flags
 @click.option("--node", metavar="NAME", help="Run this node alone: a client's number or name, or server.")
 @click.option("--peers", type=click.Path(path_type=Path), metavar="FILE", help="With --node: all addresses.")
 def run(
@@ -24,15 +24,15 @@ def run(
     """Run a scenario over real TCP: one process a node, or this host's node alone."""
     if (node is None) != (peers is None):
         raise InputError("--node and --peers go together; `firma-net keys` writes a peers file")
-    with plumbing.stdout_kept_clear(as_json):
-        draft = plumbing.read_draft(file, assignments)
+    with common.stdout_kept_clear(as_json):
+        draft = common.read_draft(file, assignments)
         scenario = draft.check()
 
         from firma_net.runtime.tcp.keys import file_name
         from firma_net.runtime.tcp.peers import Peers
         from firma_net.studies import live
-        from firma_net.views.comparison import print_comparison
-        from firma_net.views.live import watch
+        from firma_net.views.terminal.comparison import print_comparison
+        from firma_net.views.terminal.live import watch
         from firma_net.views.text import plain
 
         def say(text: str) -> None:
@@ -47,18 +47,18 @@ def run(
             state = Path(f"{(out or Path('runs', name)).absolute()}.checkpoint")
             work = partial(live.run_site, scenario, node, Peers.read(peers), state=state)
             whose = f"These figures are those of node {plain(node)} alone, and bytes are those that it sent"
-        console = plumbing.console_for(as_json)
+        console = common.console_for(as_json)
         with (
-            plumbing.results_folder(out, name) as out,
+            common.results_folder(out, name) as out,
             watch(console, f"firma-net run {file.name}", scenario, training=True) as watcher,
         ):
             results = work(out=out, watcher=watcher, say=say, **machine)
         print_comparison(console, results)
         console.print(f"{whose}. Link figures are the real network's, not the scenario's.")
     if as_json:
-        plumbing.print_json(results.summary())
+        common.print_json(results.summary())
     if results.interrupted:
-        sys.exit(plumbing.INTERRUPTED)
+        sys.exit(common.INTERRUPTED)
 
 
 for flag in run.params:
@@ -67,12 +67,12 @@ for flag in run.params:
 
 
 @click.command()
-@plumbing.scenario_flags
+@common.scenario_flags
 @click.option("--out", type=click.Path(path_type=Path), default="keys", show_default=True, metavar="DIR")
 @click.option("--sites", metavar="A,B,…", help="The clients' names, where each holds only its own data.")
 def keys(file: Path, assignments: tuple[str, ...], out: Path, sites: str | None) -> None:
     """Make a federation's keys, and a peers file to fill in."""
-    scenario = plumbing.read_draft(file, assignments).check()
+    scenario = common.read_draft(file, assignments).check()
 
     from firma_net.files import check_vacant
     from firma_net.runtime.tcp.keys import AUTHORITY, file_name, make_keys

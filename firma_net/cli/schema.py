@@ -2,7 +2,7 @@
 
 import click
 
-from firma_net.cli.plumbing import print_json
+from firma_net.cli.common import print_json
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from firma_net.cli.plumbing import (
+from firma_net.cli.common import (
     INTERRUPTED,
     console_for,
     print_json,
@@ -44,8 +44,8 @@ def _compare(
         scenario = draft.check()
 
         from firma_net.studies.comparison import compare
-        from firma_net.views.comparison import print_comparison
-        from firma_net.views.live import watch
+        from firma_net.views.terminal.comparison import print_comparison
+        from firma_net.views.terminal.live import watch
 
         console = console_for(as_json)
         title = f"firma-net {'simulate' if training else 'estimate'} {file.name}"

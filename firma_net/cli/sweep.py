@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from firma_net.cli.plumbing import (
+from firma_net.cli.common import (
     FAILED,
     INTERRUPTED,
     console_for,
@@ -51,8 +51,8 @@ def sweep(
         grid = plan(read_draft(file, assignments), map(_split, vary), seeds)
 
         from firma_net.studies.sweep import run_sweep
-        from firma_net.views.sweep_progress import SweepProgress
-        from firma_net.views.sweep_table import show_sweep
+        from firma_net.views.terminal.sweep_progress import SweepProgress
+        from firma_net.views.terminal.sweep_table import show_sweep
 
         out = out or _lasting_folder(grid.draft.name, grid.vary, no_training)
         console = console_for(as_json)

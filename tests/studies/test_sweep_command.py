@@ -13,8 +13,8 @@ import firma_net
 from firma_net.scenario.draft import Draft
 from firma_net.studies.grid import plan
 from firma_net.studies.sweep import run_sweep
-from firma_net.views.sweep_progress import SweepProgress
-from firma_net.views.sweep_table import show_sweep
+from firma_net.views.terminal.sweep_progress import SweepProgress
+from firma_net.views.terminal.sweep_table import show_sweep
 
 SMALL = {"clients": 3, "rounds": 2, "model": {"hidden": [8]}, "protocols": ["fedavg", "fibfl++"]}
 COMMAND = [sys.executable, "-m", "firma_net", "sweep", "small.yaml", "--no-training", "--json"]

@@ -8,9 +8,9 @@ from rich.console import Console
 import firma_net
 from firma_net.results.folder import Results
 from firma_net.results.records import WARM_UP, Divergence, NodeRecord, Round, Run
-from firma_net.views.comparison import print_comparison
 from firma_net.views.sentences import incidents as caveats
 from firma_net.views.sentences import verdict_sentences as verdict
+from firma_net.views.terminal.comparison import print_comparison
 
 
 def run(label, accuracy, seconds=10.0, size=2_000_000, topology="ring", phase="", pooled=None, **more):

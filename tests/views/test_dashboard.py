@@ -10,12 +10,12 @@ from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.results.records import Round
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
-from firma_net.views.canvas import Canvas
-from firma_net.views.charts import BYTES, SECONDS, Axis, Curve, draw_chart
-from firma_net.views.dashboard import Dashboard
-from firma_net.views.live import watch
 from firma_net.views.palette import SPARE, colours
-from firma_net.views.progress import Progress, _thinned
+from firma_net.views.terminal.canvas import Canvas
+from firma_net.views.terminal.charts import BYTES, SECONDS, Axis, Curve, draw_chart
+from firma_net.views.terminal.dashboard import Dashboard
+from firma_net.views.terminal.live import watch
+from firma_net.views.terminal.progress import Progress, _thinned
 from firma_net.views.text import listed, plain
 
 SKEWED = {"partition": "label-skew"}

@@ -8,8 +8,8 @@ from rich.cells import cell_len
 
 from firma_net.results.node_stats import State
 from firma_net.results.recorder import Recorder
-from firma_net.views.canvas import Canvas, Point
-from firma_net.views.terminal import shorten
+from firma_net.views.terminal.canvas import Canvas, Point
+from firma_net.views.terminal.output import shorten
 from firma_net.views.text import plain
 
 LOOKS = {

@@ -10,7 +10,7 @@ from rich.console import Console
 from firma_net.studies.inspection import ROUND, Client, Inspection
 from firma_net.units import format_bytes
 from firma_net.views.palette import colours
-from firma_net.views.terminal import pad, say, shorten, show
+from firma_net.views.terminal.output import pad, say, shorten, show
 from firma_net.views.text import counted, listed, percent, plain, server_bandwidth
 
 BARS = "▁▂▃▄▅▆▇█"

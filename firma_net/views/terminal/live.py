@@ -14,8 +14,8 @@ from firma_net.results.recorder import Watcher
 from firma_net.results.records import Outage, Round
 from firma_net.scenario.model import Scenario
 from firma_net.units import format_bytes, format_seconds
-from firma_net.views.progress import Progress, Track
-from firma_net.views.terminal import show
+from firma_net.views.terminal.output import show
+from firma_net.views.terminal.progress import Progress, Track
 from firma_net.views.text import node_name, percent, plain
 
 PAUSE = 0.125  # between two frames, at least
@@ -46,7 +46,7 @@ def _show_dashboard(console: Console, progress: Progress, over: threading.Event)
         return
     from rich.live import Live
 
-    from firma_net.views.dashboard import Dashboard
+    from firma_net.views.terminal.dashboard import Dashboard
 
     dashboard = Dashboard(progress)
     live = Live(

@@ -17,7 +17,7 @@ from firma_net.studies.verdict import Point, group
 from firma_net.units import FRACTION, format_bytes, format_seconds
 from firma_net.views.palette import colours
 from firma_net.views.sentences import cautions, incidents, verdict_sentences
-from firma_net.views.terminal import pad, say, shorten, show
+from firma_net.views.terminal.output import pad, say, shorten, show
 from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
 
 MOST_DETAIL = 5

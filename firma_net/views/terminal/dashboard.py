@@ -11,11 +11,11 @@ from rich.segment import Segment
 from firma_net.results.recorder import Recorder
 from firma_net.results.records import Outage, Round
 from firma_net.units import format_bytes, format_seconds
-from firma_net.views.canvas import Canvas, Point
-from firma_net.views.charts import BYTES, SECONDS, Curve, draw_chart
-from firma_net.views.nodes import LEAST_CIRCLE, SHAPES, Nodes
-from firma_net.views.progress import Progress, Track
-from firma_net.views.terminal import is_ascii, shorten
+from firma_net.views.terminal.canvas import Canvas, Point
+from firma_net.views.terminal.charts import BYTES, SECONDS, Curve, draw_chart
+from firma_net.views.terminal.nodes import LEAST_CIRCLE, SHAPES, Nodes
+from firma_net.views.terminal.output import is_ascii, shorten
+from firma_net.views.terminal.progress import Progress, Track
 from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
 
 ROOMY = 72, 16  # the least room under the table for charts beside a drawing of the nodes

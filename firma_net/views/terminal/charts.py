@@ -8,8 +8,8 @@ from typing import Self
 from rich.cells import cell_len
 
 from firma_net.units import FRACTION
-from firma_net.views.canvas import Canvas, Point
-from firma_net.views.terminal import shorten
+from firma_net.views.terminal.canvas import Canvas, Point
+from firma_net.views.terminal.output import shorten
 
 Tick = tuple[float, str]
 Ticks = Sequence[Sequence[Tick]]  # the roundest first; later ranks fill the room that is left

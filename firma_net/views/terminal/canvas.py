@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 
-from firma_net.views.terminal import to_ascii
+from firma_net.views.terminal.output import to_ascii
 
 Point = tuple[float, float]  # in cells, whose centres are whole numbers
 BRAILLE = 0x2800
