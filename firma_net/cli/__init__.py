@@ -3,10 +3,9 @@
 import click
 
 from firma_net.cli.common import Commands
-from firma_net.cli.inspect import init, inspect
-from firma_net.cli.report import report
+from firma_net.cli.init import init, schema
 from firma_net.cli.run import keys, run
-from firma_net.cli.schema import schema
+from firma_net.cli.show import inspect, report
 from firma_net.cli.simulate import estimate, simulate
 from firma_net.cli.sweep import sweep
 

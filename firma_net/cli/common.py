@@ -25,14 +25,15 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class Commands(click.Group):
+    """Lists the commands in the order given, and turns errors into messages and exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch queue's way to press Ctrl-C
-        if (
-            signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-        ):  # the terminal has closed, and there is no nohup
+        # A batch queue's SIGTERM and a closed terminal's SIGHUP act as Ctrl-C, unless nohup ignores SIGHUP.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             signal.signal(signal.SIGHUP, signal.default_int_handler)
         try:
             return super().invoke(ctx)
@@ -41,28 +42,34 @@ class Commands(click.Group):
             click.echo(f"error: {text}", err=True)
             sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
         except KeyboardInterrupt:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a further one ends it at once, with no traceback
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C exits with no traceback
             click.echo("interrupted", err=True)
             sys.exit(INTERRUPTED)
 
 
 def scenario_flags(command: Command) -> Command:
-    """FILE and --set, as `file` and `assignments`."""
+    """Adds FILE and --set, as `file` and `assignments`."""
     change = "Change one key of the scenario, such as network.loss=2%."
     command = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help=change)(command)
     return click.argument("file", type=click.Path(path_type=Path))(command)
 
 
 def run_flags(command: Command) -> Command:
-    """Those of `scenario_flags`, and `out`, `as_json`, `workers` and `device`."""
+    """Adds the flags of `scenario_flags`, and `out`, `as_json`, `workers` and `device`."""
     for flag in (
         click.option("--device", default="cpu", show_default=True, help="Where to train: cpu, cuda or auto."),
         click.option(
-            "--workers", type=click.IntRange(0), metavar="N", help="Training processes; one a core."
+            "--workers",
+            type=click.IntRange(0),
+            metavar="N",
+            help="Training processes; by default one per core.",
         ),
         click.option("--json", "as_json", is_flag=True, help="Print only the summary on standard output."),
         click.option(
-            "--out", type=click.Path(path_type=Path), metavar="DIR", help="Where results go; under runs/."
+            "--out",
+            type=click.Path(path_type=Path),
+            metavar="DIR",
+            help="The results folder; by default under runs/.",
         ),
     ):
         command = flag(command)
@@ -78,7 +85,7 @@ def read_draft(file: Path, assignments: Sequence[str]) -> "Draft":
 
 @contextlib.contextmanager
 def results_folder(out: Path | None, name: str) -> Iterator[Path]:
-    """`out`, or a new folder under runs/. That is made at once, so that no other command takes its name."""
+    """Gives `out`, or else makes a folder under runs/ at once, so that no other command takes its name."""
     if out:
         yield out
         return
@@ -86,12 +93,12 @@ def results_folder(out: Path | None, name: str) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        with contextlib.suppress(OSError):  # unless it holds something
+        with contextlib.suppress(OSError):  # a folder that holds results stays
             os.removedirs(folder)
 
 
 def console_for(as_json: bool) -> "Console":
-    """With --json, all that is for people goes to standard error. Text is never taken for markup."""
+    """With --json, the console writes to standard error. It never reads text as markup."""
     from rich.console import Console
 
     return Console(stderr=as_json, markup=False, emoji=False, highlight=False)

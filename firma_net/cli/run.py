@@ -1,4 +1,4 @@
-"""`run` and `keys`: the protocols on real sockets."""
+"""`run`, which runs the protocols on real sockets, and `keys`, which makes its credentials."""
 
 import sys
 from functools import partial
@@ -18,9 +18,14 @@ PEERS_FILE = "peers.yaml"
 @click.option("--node", metavar="NAME", help="Run this node alone: a client's number or name, or server.")
 @click.option("--peers", type=click.Path(path_type=Path), metavar="FILE", help="With --node: all addresses.")
 def run(
-    file: Path, assignments: tuple[str, ...], out: Path | None, as_json: bool, node: str | None,
-    peers: Path | None, **machine: Any,
-) -> None:  # fmt: skip
+    file: Path,
+    assignments: tuple[str, ...],
+    out: Path | None,
+    as_json: bool,
+    node: str | None,
+    peers: Path | None,
+    **machine: Any,
+) -> None:
     """Run a scenario over real TCP: one process a node, or this host's node alone."""
     if (node is None) != (peers is None):
         raise InputError("--node and --peers go together; `firma-net keys` writes a peers file")
@@ -40,13 +45,13 @@ def run(
 
         if node is None or peers is None:
             name, work = draft.name, partial(live.run_here, scenario)
-            whose = "Times and bytes are those of real processes on this machine's loopback"
+            scope = "Times and bytes are those of real processes on this machine's loopback"
         else:
             name = f"{draft.name}-{file_name(node)}"
-            # The default folder's name holds the time, and the same command must find the checkpoint again.
+            # The checkpoint's name has no timestamp, so that the same command finds it again.
             state = Path(f"{(out or Path('runs', name)).absolute()}.checkpoint")
             work = partial(live.run_site, scenario, node, Peers.read(peers), state=state)
-            whose = f"These figures are those of node {plain(node)} alone, and bytes are those that it sent"
+            scope = f"These figures are those of node {plain(node)} alone, and bytes are those that it sent"
         console = common.console_for(as_json)
         with (
             common.results_folder(out, name) as out,
@@ -54,7 +59,7 @@ def run(
         ):
             results = work(out=out, watcher=watcher, say=say, **machine)
         print_comparison(console, results)
-        console.print(f"{whose}. Link figures are the real network's, not the scenario's.")
+        console.print(f"{scope}. Link figures are the real network's, not the scenario's.")
     if as_json:
         common.print_json(results.summary())
     if results.interrupted:
@@ -63,7 +68,7 @@ def run(
 
 for flag in run.params:
     if isinstance(flag, click.Option) and flag.name == "workers":
-        flag.help = "Processes that score, or that train with --node; none by default."
+        flag.help = "Processes that evaluate, or that train with --node; none by default."
 
 
 @click.command()

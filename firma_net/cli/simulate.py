@@ -1,4 +1,4 @@
-"""`simulate` and `estimate`."""
+"""`simulate` and `estimate`, which compare a scenario's protocols on a simulated network."""
 
 import sys
 from pathlib import Path

@@ -158,16 +158,16 @@ def test_init_suggests_for_a_near_miss_and_never_overwrites():
 
 
 def test_init_brings_the_files_that_examples_name(tmp_path_factory, monkeypatch):
-    shelf = tmp_path_factory.mktemp("shelf").resolve()
+    folder = tmp_path_factory.mktemp("folder").resolve()
     files = {
         "own.yaml": "data: {source: data/t.csv}\nprotocols: [{name: 'examples/p.py:gossip'}]\n",
         "paper/grid.yaml": "# firma-net sweep scenarios/paper/grid.yaml\ndata: {source: ../data/t.csv}\n",
         **dict.fromkeys(["data/t.csv", "data/unused.csv", "examples/p.py"], "content"),
     }
     for name, text in files.items():
-        (shelf / name).parent.mkdir(exist_ok=True)
-        (shelf / name).write_text(text)
-    monkeypatch.setattr(sys.modules["firma_net.cli.inspect"], "_shelf", lambda: shelf)
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    monkeypatch.setattr(sys.modules["firma_net.cli.init"], "_examples_folder", lambda: folder)
     firma("init", "own")
     assert firma("init", "paper").output.endswith("firma-net sweep paper/grid.yaml\n")
     assert {str(path) for path in Path().glob("**/*.*")} == files.keys() - {"data/unused.csv"}

@@ -1,4 +1,4 @@
-"""`inspect` and `init`: the commands for before a run."""
+"""`init` and `schema`, which help to write a scenario."""
 
 import difflib
 import json
@@ -9,30 +9,12 @@ from pathlib import Path
 
 import click
 
-from firma_net.cli.common import console_for, print_json, read_draft, scenario_flags, stdout_kept_clear
+from firma_net.cli.common import print_json, read_draft
 from firma_net.errors import InputError
 from firma_net.views.text import listed, plain
 
 DEFAULT_EXAMPLE = "lossy_ring"
 YAML_SUFFIXES = (".yaml", ".yml")
-
-
-@click.command()
-@scenario_flags
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-def inspect(file: Path, assignments: tuple[str, ...], as_json: bool) -> None:
-    """Shards, ring order, message sizes and mixing; trains nothing."""
-    with stdout_kept_clear(as_json):
-        scenario = read_draft(file, assignments).check()
-
-        from firma_net.studies.inspection import inspect_scenario
-        from firma_net.views.terminal.inspection import print_inspection
-
-        found = inspect_scenario(scenario)
-    if as_json:
-        print_json(found.summary())
-    else:
-        print_inspection(console_for(as_json), file.name, found)
 
 
 @click.command()
@@ -42,42 +24,50 @@ def init(name: str) -> None:
 
     NAME is an example, or a name for your own file, which then starts as a copy of lossy_ring.
     """
-    shelf = _shelf()
-    examples = _examples(shelf)
+    folder = _examples_folder()
+    examples = _examples(folder)
     source, target = _choose(name, examples)
     if source.is_dir():
-        places = {path: path.relative_to(shelf) for path in _files(source)}
+        places = {path: path.relative_to(folder) for path in _files(source)}
     else:
         places = {source: target}
     scenarios = {path: place for path, place in places.items() if path.suffix in YAML_SUFFIXES}
     contents = {place: path.read_bytes() for path, place in places.items()}
     needed: dict[Path, bytes] = {}
     for path, place in scenarios.items():
-        # The commands in an example's comments are those of a checkout.
+        # An example's comments give its path in a checkout, which is not where the copy goes.
         text = path.read_text(encoding="utf-8").replace(f"scenarios/{source.name}", _quoted(target))
         contents[place] = text.encode()
         needed |= {
-            target.parent / file.relative_to(shelf): file.read_bytes() for file in _named_in(path, shelf)
+            target.parent / file.relative_to(folder): file.read_bytes() for file in _named_in(path, folder)
         }
     written = _write_new(contents, needed)
     click.echo(f"Wrote {listed([plain(str(place)) for place in written], 6)}.")
     if not source.is_dir() and target.name != source.name:
         click.echo(f"It is the {source.stem} example under your name.")
     click.echo(f"Other examples: {', '.join(other for other, path in examples.items() if path != source)}.")
-    first = min(scenarios, key=lambda path: path.stem != "digits")  # which needs no download
+    first = min(scenarios, key=lambda path: path.stem != "digits")  # digits needs no download
     click.echo(f"\nNext:\n  firma-net {_command_for(first)} {_quoted(scenarios[first])}")
 
 
-def _shelf() -> Path:
+@click.command()
+def schema() -> None:
+    """Print the scenario's JSON Schema, for an editor."""
+    from firma_net.scenario.schema import json_schema
+
+    print_json(json_schema())
+
+
+def _examples_folder() -> Path:
     """A wheel has the examples inside the package, and a checkout beside it."""
     package = Path(__file__).resolve().parents[1]
     return package / "scenarios" if (package / "scenarios").is_dir() else package.parent / "scenarios"
 
 
-def _examples(shelf: Path) -> dict[str, Path]:
+def _examples(folder: Path) -> dict[str, Path]:
     return {
         path.stem: path
-        for path in sorted(shelf.iterdir())
+        for path in sorted(folder.iterdir())
         if path.suffix == ".yaml" or any(path.glob("*.yaml"))
     }
 
@@ -88,7 +78,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _choose(name: str, examples: Mapping[str, Path]) -> tuple[Path, Path]:
-    """The example, and where it goes."""
+    """Returns the example that `name` asks for, and the path of its copy."""
     path = Path(name.strip())
     if not path.name or path.name == ".." or not name.isprintable():
         raise InputError(f"'{name}' is no file name; the examples are {', '.join(examples)}")
@@ -97,9 +87,9 @@ def _choose(name: str, examples: Mapping[str, Path]) -> tuple[Path, Path]:
     spellings = {example.replace("-", "_"): example for example in examples}
     if word in spellings and not (is_file_name and examples[spellings[word]].is_dir()):
         source = examples[spellings[word]]
-        return source, path if is_file_name else Path(source.name) if source.is_dir() else path.with_name(
-            source.name
-        )
+        if is_file_name:
+            return source, path
+        return source, Path(source.name) if source.is_dir() else path.with_name(source.name)
     parts = [spelling for spelling in spellings if len(word) > 3 and word in spelling]
     if not is_file_name and (close := difflib.get_close_matches(word, spellings, 1, 0.75) or parts):
         raise InputError(
@@ -109,16 +99,16 @@ def _choose(name: str, examples: Mapping[str, Path]) -> tuple[Path, Path]:
     return examples[DEFAULT_EXAMPLE], path if is_file_name else path.with_name(f"{path.name}.yaml")
 
 
-def _named_in(scenario: Path, shelf: Path) -> Iterator[Path]:
+def _named_in(scenario: Path, folder: Path) -> Iterator[Path]:
     """The files that a scenario names, as a path or as `file.py:function`."""
-    for text in re.findall(r'"([^"]*)"', json.dumps(read_draft(scenario, ()).data)):  # its keys and texts
+    for text in re.findall(r'"([^"]*)"', json.dumps(read_draft(scenario, ()).data)):  # every string in it
         path = (scenario.parent / text.partition(":")[0]).resolve()
-        if shelf in path.parents and (path.is_file() or "/" in text):
+        if folder in path.parents and (path.is_file() or "/" in text):
             yield from _files(path)
 
 
 def _write_new(contents: dict[Path, bytes], needed: Mapping[Path, bytes]) -> list[Path]:
-    """Writes nothing if a name is taken, except by the very file that is needed there."""
+    """Writes all the files, or none if a name is taken. A `needed` file may already be there, unchanged."""
     try:
         contents |= {p: data for p, data in needed.items() if not p.is_file() or p.read_bytes() != data}
         if taken := [str(place) for place in contents if place.exists() or place.is_symlink()]:
@@ -135,9 +125,11 @@ def _write_new(contents: dict[Path, bytes], needed: Mapping[Path, bytes]) -> lis
 
 
 def _command_for(scenario: Path) -> str:
-    """The first command in its comments, which knows whether it is for `simulate`, `estimate` or `sweep`."""
+    """Returns the command that the example is meant for: the first one that its comments show."""
     shown = re.search(r"firma-net (simulate|estimate|sweep)\b", scenario.read_text(encoding="utf-8"))
-    return shown[1] if shown else "sweep" if "sweep" in read_draft(scenario, ()).data else "simulate"
+    if shown:
+        return shown[1]
+    return "sweep" if "sweep" in read_draft(scenario, ()).data else "simulate"
 
 
 def _quoted(path: Path) -> str:
