@@ -1,17 +1,19 @@
-"""A report's files are made aside and then moved, so that a failure leaves the last report whole."""
+"""Writes a report's files. They are staged, so that a failure in drawing leaves the last report whole."""
 
 import base64
+import contextlib
 import json
 import re
-import tempfile
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 
 from firma_net.errors import InputError, RunError
-from firma_net.results.folder import Results
+from firma_net.files import staged_files
 from firma_net.studies.api import load
+from firma_net.studies.findings import StudyResults
 
 PAGE, TRACE, FIGURES = "report.html", "trace.json", "figures"
 
@@ -33,21 +35,29 @@ def write_report(folder: Path) -> Path:
     if not results.runs:
         raise InputError(f"{folder} holds no finished run to report; its summary.json says why")
     try:
-        if (folder / FIGURES).is_file():
-            raise InputError(f"{folder / FIGURES} is a file, where the report needs a folder; rename it")
-        staging = tempfile.TemporaryDirectory(prefix=".report-", dir=folder)
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}; copy it elsewhere first") from None
-    try:
-        with staging as made:
-            _make(results, folder, Path(made))
-            _publish(Path(made), folder)
+        with contextlib.ExitStack() as stack:
+            staging = _enter_staging(stack, folder)
+            _write_files(results, folder, staging)
+            stale = _linked_figures(folder) - _linked_figures(staging)
+        for name in stale:
+            (folder / FIGURES / name).unlink(missing_ok=True)
     except OSError as error:
         raise RunError(f"the report was not written: {error}") from error
     return folder / PAGE
 
 
-def _make(results: Results, folder: Path, made: Path) -> None:
+def _enter_staging(stack: contextlib.ExitStack, folder: Path) -> Path:
+    # The name is unique, so it is neither a user's folder nor that of another report under way.
+    scratch = folder / f".report-{uuid.uuid4().hex}"
+    try:
+        if (folder / FIGURES).is_file():
+            raise InputError(f"{folder / FIGURES} is a file, where the report needs a folder; rename it")
+        return stack.enter_context(staged_files(folder, scratch, last=PAGE))
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}; copy it elsewhere first") from None
+
+
+def _write_files(results: StudyResults, folder: Path, staging: Path) -> None:
     from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     from firma_net.views.report import style
@@ -57,11 +67,13 @@ def _make(results: Results, folder: Path, made: Path) -> None:
     outline = Outline(results, folder)
     trace, omissions = trace_of(outline.activities)
     # Perfetto shows an escape such as \u8054 as it stands.
-    (made / TRACE).write_text(json.dumps(trace, separators=(",", ":"), ensure_ascii=False), encoding="utf-8")
+    (staging / TRACE).write_text(
+        json.dumps(trace, separators=(",", ":"), ensure_ascii=False), encoding="utf-8"
+    )
 
     def save(chart: style.Chart) -> Picture:
-        figure, png = chart.figure, made / FIGURES / f"{chart.name}.png"
-        # Left to the figure, the layout would be made for each file, with a drawing of its own.
+        figure, png = chart.figure, staging / FIGURES / f"{chart.name}.png"
+        # The layout is computed once here, since matplotlib would otherwise redo it for each file.
         ConstrainedLayoutEngine().execute(figure)
         figure.set_layout_engine(None)
         figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
@@ -69,7 +81,7 @@ def _make(results: Results, folder: Path, made: Path) -> None:
         wide = figure.get_figwidth() > style.COLUMN
         return Picture(chart.name, chart.caption, base64.b64encode(png.read_bytes()).decode(), wide)
 
-    (made / FIGURES).mkdir()
+    (staging / FIGURES).mkdir()
     with style.paper_style(outline.users_text()) as lacking:
         sections = [(title, lead, [*map(save, charts)]) for title, lead, charts in outline.sections()]
     templates = jinja2.Environment(
@@ -82,18 +94,13 @@ def _make(results: Results, folder: Path, made: Path) -> None:
     page = templates.get_template("page.html").render(
         outline=outline, sections=sections, omissions=omissions, lacking=lacking
     )
-    (made / PAGE).write_text(page, encoding="utf-8")
+    (staging / PAGE).write_text(page, encoding="utf-8")
 
 
-def _publish(made: Path, folder: Path) -> None:
-    """Of the files in `figures/`, only those that the last page linked to are ours to remove."""
-    last = (folder / PAGE).read_bytes() if (folder / PAGE).is_file() else b""
-    stale = {name.decode() for name in re.findall(rb'<a href="figures/([a-z-]+\.p(?:df|ng))">', last)}
-    (folder / FIGURES).mkdir(exist_ok=True)
-    for figure in list((made / FIGURES).iterdir()):
-        figure.replace(folder / FIGURES / figure.name)
-        stale.discard(figure.name)
-    for name in stale:
-        (folder / FIGURES / name).unlink(missing_ok=True)
-    for name in (TRACE, PAGE):
-        (made / name).replace(folder / name)
+def _linked_figures(folder: Path) -> set[str]:
+    """Returns the files in `figures/` that the folder's page links to. Any others are the user's."""
+    try:
+        page = (folder / PAGE).read_bytes()
+    except FileNotFoundError:
+        return set()
+    return {name.decode() for name in re.findall(rb'<a href="figures/([a-z-]+\.p(?:df|ng))">', page)}
