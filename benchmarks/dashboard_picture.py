@@ -12,12 +12,13 @@ from rich.console import Console
 from rich.style import Style
 from rich.terminal_theme import TerminalTheme
 
+from firma_net.results.events import TrainingEnded
 from firma_net.results.node_stats import State
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
+from firma_net.studies.progress import ComparisonProgress
 from firma_net.views.terminal.canvas import BRAILLE, DOTS
 from firma_net.views.terminal.dashboard import Dashboard
-from firma_net.views.terminal.progress import Progress
 
 ROOT = Path(__file__).parents[1]
 COLUMNS, ROWS = 120, 40
@@ -38,28 +39,32 @@ STROKES = {"─": "lr", "━": "lr", "│": "ud", "┤": "udl", "┴": "lru", "�
 REACH = {"l": f"h{-WIDE / 2}", "r": f"h{WIDE / 2}", "u": f"v{-TALL / 2}", "d": f"v{TALL / 2}"}
 
 
-class Photographer(Progress):
-    """Looks whenever a client has trained. Keeps the last ring's liveliest moment with a node offline."""
+class FrameGrabber(ComparisonProgress):
+    """Keeps a frame of the last ring that has a node offline, at a moment with the most different states."""
 
     def __init__(self, scenario):
-        super().__init__("firma-net simulate lossy_ring.yaml", scenario, training=True)
+        super().__init__(scenario, training=True)
         self.console = Console(
             file=io.StringIO(), width=COLUMNS, height=ROWS, color_system="truecolor", no_color=False
         )
-        self.dashboard, self.lines, self.merit = Dashboard(self), None, (0, 0)
+        self.dashboard = Dashboard("firma-net simulate lossy_ring.yaml", self)
+        self.lines, self.merit = None, (0, 0)
 
     def run_began(self, recorder):
         super().run_began(recorder)
-        trained = recorder.trained
+        if recorder.info.topology != "ring":
+            return
+        record = recorder.record
 
-        def look(*report):
-            trained(*report)
-            states = set(recorder.states())
-            merit = self.tracks.index(self.current), len(states)
-            if recorder.info.topology == "ring" and State.OFFLINE in states and merit >= self.merit:
-                self.lines, self.merit = self.console.render_lines(self.dashboard), merit
+        def record_and_draw(event):
+            record(event)
+            if isinstance(event, TrainingEnded):
+                states = set(recorder.states())
+                merit = list(self.runs).index(self.current), len(states)
+                if State.OFFLINE in states and merit >= self.merit:
+                    self.lines, self.merit = self.console.render_lines(self.dashboard), merit
 
-        recorder.trained = look
+        recorder.record = record_and_draw
 
 
 def ink(style):
@@ -94,7 +99,8 @@ def shapes(text, style, left, top):
         yield f'<rect {box} rx="3" fill="{colour}"/>'
         colour = "#fff"
     if letters:
-        places, weight = " ".join(f"{x:g}" for x, _ in letters), ' font-weight="bold"' * bool(style.bold)
+        places = " ".join(f"{x:g}" for x, _ in letters)
+        weight = ' font-weight="bold"' if style.bold else ""
         words = escape("".join(character for _, character in letters))
         yield f'<text x="{places}" y="{middle + 5}" fill="{colour}"{weight}>{words}</text>'
 
@@ -120,8 +126,8 @@ def picture(lines):
 
 if __name__ == "__main__":
     scenario = load_scenario(ROOT / "scenarios" / "lossy_ring.yaml")
-    photographer = Photographer(scenario)
-    compare(scenario, training=True, watcher=photographer)
-    if not photographer.lines:
+    grabber = FrameGrabber(scenario)
+    compare(scenario, training=True, watcher=grabber)
+    if not grabber.lines:
         sys.exit("no ring had a client offline")
-    (ROOT / "docs" / "dashboard.svg").write_text(picture(photographer.lines), encoding="utf-8")
+    (ROOT / "docs" / "dashboard.svg").write_text(picture(grabber.lines), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""`sweep`."""
+"""`sweep`, which compares a scenario's protocols over a grid of values."""
 
 import re
 import sys
@@ -27,7 +27,7 @@ from firma_net.errors import InputError
     metavar="KEY=V1,V2,...",
     help="A key and its values, or a range such as 1..5 or 1..100Mbit/s:8:log. Several make a grid.",
 )
-@click.option("--seeds", type=int, metavar="N", help="Run N seeds, from the scenario's on.")
+@click.option("--seeds", type=int, metavar="N", help="Run N seeds, starting with the scenario's.")
 @click.option("--no-training", is_flag=True, help="Time and bytes alone, as `estimate` gives them.")
 @click.option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
 @run_flags
@@ -51,16 +51,16 @@ def sweep(
         grid = plan(read_draft(file, assignments), map(_split, vary), seeds)
 
         from firma_net.studies.sweep import run_sweep
-        from firma_net.views.terminal.sweep_progress import SweepProgress
-        from firma_net.views.terminal.sweep_table import show_sweep
+        from firma_net.views.terminal.sweep_progress import SweepView
+        from firma_net.views.terminal.sweep_table import print_sweep
 
-        out = out or _lasting_folder(grid.draft.name, grid.vary, no_training)
+        out = out or _default_folder(grid.draft.name, grid.vary, no_training)
         console = console_for(as_json)
-        with SweepProgress(console, grid, out) as progress:
+        with SweepView(console, grid, out) as progress:
             results = run_sweep(grid, training=not no_training, out=out, progress=progress, **machine)
     if as_json:
         print_json(results.summary())
-    show_sweep(console, results)
+    print_sweep(console, results)
     if results.interrupted or results.failures:
         sys.exit(INTERRUPTED if results.interrupted else FAILED)
 
@@ -72,7 +72,8 @@ def _split(flag: str) -> tuple[str, str]:
     return key.strip(), values
 
 
-def _lasting_folder(name: str, keys: Iterable[str], no_training: bool) -> Path:
-    """Named after the varied keys alone, so that more values or seeds add to the same store."""
+def _default_folder(name: str, keys: Iterable[str], no_training: bool) -> Path:
+    """The name holds only the varied keys, so that a sweep with more values or seeds reuses the runs."""
     varied = re.sub(r"[^\w.+-]+", "_", "-".join(keys).replace("*", "all"), flags=re.ASCII)[:100]
-    return Path("runs") / f"{name[:30]}{'-estimate' * no_training}-by-{varied or 'seed'}"
+    kind = "-estimate" if no_training else ""
+    return Path("runs") / f"{name[:30]}{kind}-by-{varied or 'seed'}"

@@ -1,4 +1,4 @@
-"""Where, along one numeric key, the lead passes from one protocol to another."""
+"""Finds the values of one numeric key at which the lead passes from one protocol to another."""
 
 import math
 from collections import Counter
@@ -6,27 +6,35 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 
-from firma_net.results.metrics import Metric
+from firma_net.results.metrics import SECONDS, Metric
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
+from firma_net.studies.progress import used_duration
 from firma_net.studies.verdict import Point, identity
 
 
 @dataclass(frozen=True)
 class Crossing:
-    """Places are in the axis's base units."""
+    """One change of leader. Its numbers are in the axis's base units."""
 
     value: float | None  # None if the two cannot be compared at a grid value within `between`
     between: tuple[float, float]  # the nearest grid values at which one of the two leads
     leader_below: str
     leader_above: str
-    # The stretch in which the lead is within the noise. An end is None where the grid ends first,
-    # and the whole is None with one seed.
+    # The range in which the lead is within the noise. An end is None if it lies beyond the grid.
+    # One seed gives no interval.
     interval: tuple[float | None, float | None] | None
+
+    @property
+    def is_established(self) -> bool:
+        """Whether the seeds establish the lead on both sides."""
+        return self.interval is not None and None not in self.interval
 
 
 @dataclass(frozen=True)
 class BreakEven:
+    """How two protocols compare on one metric along one key."""
+
     metric: Metric
     axis: Axis
     first: str
@@ -35,7 +43,7 @@ class BreakEven:
     leader: str | None  # with no crossing, who is ahead wherever they differ
     compared: int  # at how many grid values the two can be ranked
     established: int  # at how many of those the lead is beyond the noise
-    alone: Mapping[str, int]  # of the other values, at how many this one alone has a figure
+    alone: Mapping[str, int]  # by label, the number of grid values at which only that one has a figure
 
     def sentence(self) -> str:
         total, pair = len(self.axis.values), f"{self.first} and {self.second}"
@@ -62,10 +70,10 @@ class BreakEven:
         write = self.axis.write
         place = f"between {write(crossing.between[0])} and {write(crossing.between[1])}"
         if crossing.value is not None:
-            place = f"at {write(crossing.value)} (interpolated {place}; {self._trust(crossing)})"
+            place = f"at {write(crossing.value)} (interpolated {place}; {self._uncertainty(crossing)})"
         return f"{place}: {crossing.leader_below} leads below, {crossing.leader_above} above"
 
-    def _trust(self, crossing: Crossing) -> str:
+    def _uncertainty(self, crossing: Crossing) -> str:
         if not crossing.interval:
             return "one seed, not established"
         low, high = (None if end is None else self.axis.write(end) for end in crossing.interval)
@@ -75,19 +83,23 @@ class BreakEven:
 
 
 def break_evens(points: Sequence[Point], axis: Axis, metric: Metric) -> list[BreakEven]:
-    """One for each pair of protocols, or none if `axis` is not numeric. `points` differ in its key alone."""
+    """Compares each pair of protocols, if `axis` is numeric. `points` must differ in its key alone."""
     if not axis.numbers or len(axis.numbers) < 2:
         return []
     by_value = {identity(point.varied[axis.key]): point for point in points}
     line = [by_value.get(identity(value), Point({}, {})) for value in axis.values]
-    labels = dict.fromkeys(label for point in points for label in point.contenders(metric))
+    labels = list(dict.fromkeys(label for point in points for label in point.contenders(metric)))
+    if metric is SECONDS:  # a time that a duration has cut off says nothing about where two times cross
+        runs = [run for point in points for by_seed in point.runs.values() for run in by_seed.values()]
+        cut_off = {run.label for run in runs if used_duration(run)}
+        labels = [label for label in labels if label not in cut_off]
     return [_break_even(line, axis, metric, *pair) for pair in combinations(labels, 2)]
 
 
 def _break_even(line: Sequence[Point], axis: Axis, metric: Metric, first: str, second: str) -> BreakEven:
     assert axis.numbers
     leads = [_lead(point, first, second, metric, axis.log) for point in line]
-    # Where one misses the target, the other's lead is known only from below. It has a sign, and no size.
+    # Where one protocol misses the target, the other's lead is only a lower bound, so only its sign is used.
     signs = [
         lead if lead.value is not None else _bounded_lead(point, first, second, metric)
         for point, lead in zip(line, leads, strict=True)
@@ -98,7 +110,13 @@ def _break_even(line: Sequence[Point], axis: Axis, metric: Metric, first: str, s
         if below != above:
             value, interval = _locate(axis, leads, left, right)
             crossings.append(
-                Crossing(value, (axis.numbers[left], axis.numbers[right]), below, above, interval)
+                Crossing(
+                    value=value,
+                    between=(axis.numbers[left], axis.numbers[right]),
+                    leader_below=below,
+                    leader_above=above,
+                    interval=interval,
+                )
             )
     leader = decided[0][1] if decided and not crossings else None
     unranked = [point for point, lead in zip(line, signs, strict=True) if lead.value is None]
@@ -108,8 +126,17 @@ def _break_even(line: Sequence[Point], axis: Axis, metric: Metric, first: str, s
         for label in (first, second)
         if point.mean(label, metric).value is not None
     )
-    compared, established = len(line) - len(unranked), sum(map(_excludes_zero, signs))
-    return BreakEven(metric, axis, first, second, tuple(crossings), leader, compared, established, alone)
+    return BreakEven(
+        metric=metric,
+        axis=axis,
+        first=first,
+        second=second,
+        crossings=tuple(crossings),
+        leader=leader,
+        compared=len(line) - len(unranked),
+        established=sum(map(_excludes_zero, signs)),
+        alone=alone,
+    )
 
 
 def _with_noise(point: Point, first: str, second: str, metric: Metric) -> Mean:
@@ -127,8 +154,8 @@ def _bounded_lead(point: Point, first: str, second: str, metric: Metric) -> Mean
 def _lead(point: Point, first: str, second: str, metric: Metric, log: bool) -> Mean:
     """The paired difference, positive where `first` is ahead.
 
-    On a log axis a cost's is scaled to the logarithm of the two means' ratio. Time goes about as a power of
-    bandwidth or size, so that is nearly straight between grid values, where the difference is far from it.
+    On a log axis, a difference in cost is scaled to the logarithm of the ratio of the two means. Time is
+    roughly a power of bandwidth or size, so that logarithm interpolates well and the difference does not.
     """
     if (difference := point.difference(first, second, metric)).value is None:
         return difference
@@ -153,7 +180,7 @@ def _locate(
     values = [lead.value for lead in span if lead.value is not None]
     if len(values) < len(span):
         return None, None
-    # Where they are exactly level at grid values, it is the middle of those.
+    # If the two are exactly level at some grid values, the break-even is the middle of those values.
     value = _zero(axis, left, right, *values) if len(span) == 2 else _zero(axis, left + 1, right - 1, 1, -1)
     if not all(lead.interval for lead in span):
         return value, None
@@ -161,7 +188,7 @@ def _locate(
 
 
 def _edge(axis: Axis, leads: Sequence[Mean], place: int, step: int) -> float | None:
-    """Going outwards from a crossing, where the paired interval first leaves zero."""
+    """Walks outwards from a crossing, and returns where the paired interval first excludes zero."""
     while 0 <= place < len(leads) and (outer := leads[place].interval):
         if _excludes_zero(leads[place]):
             inner, side = leads[place - step].interval, int(outer[1] < 0)
@@ -172,7 +199,7 @@ def _edge(axis: Axis, leads: Sequence[Mean], place: int, step: int) -> float | N
 
 
 def _zero(axis: Axis, start: int, end: int, at_start: float, at_end: float) -> float:
-    """Where a line between two grid values, straight on the axis's scale, meets zero."""
+    """Interpolates between two grid values on the axis's scale, and returns where the line meets zero."""
     assert axis.numbers
     a, b, share = axis.numbers[start], axis.numbers[end], at_start / (at_start - at_end)
     return a * math.pow(b / a, share) if axis.log else a + (b - a) * share

@@ -1,4 +1,4 @@
-"""Carries out a sweep's tasks on a Dask cluster. The store stays with the client."""
+"""Runs a sweep's tasks on a Dask cluster. Finished runs are stored on this machine."""
 
 import threading
 import uuid
@@ -17,8 +17,8 @@ from firma_net.studies.tasks import Hashes, Task
 CONNECT_SECONDS = 10
 
 
-class Cluster:
-    width = 2000  # the scheduler queues them, and an adaptive cluster grows with that queue
+class ClusterExecutor:
+    concurrency = 2000  # Dask queues the tasks, and an adaptive cluster grows with that queue
 
     def __init__(self, address: str, device: str | None, grid: Grid) -> None:
         if any(scenario.data.in_memory for _, scenario in grid.points):
@@ -39,14 +39,17 @@ class Cluster:
         self._held: set[Any] = set()  # Dask forgets a task whose future is dropped
 
     def submit(self, task: Task, trained: Run | None, watcher: Watcher) -> Future[Outcome]:
-        # A user's protocol has classes only where its file has run, so the worker reads the entry anew.
+        # The classes of a user's protocol exist only where its file has run, so the worker parses the
+        # scenario again, and gets the protocol's index in place of its options.
         scenario = task.scenario.model_dump(mode="json")
         if not task.storable:
             scenario["model"]["factory"] = task.scenario.model.factory
         parts = vars(task) | {"scenario": None, "options": task.scenario.protocols.index(task.options)}
-        order = _Order(scenario, parts, trained, self._sweep, self._device)
+        call = _RemoteTask(
+            scenario=scenario, task=parts, trained=trained, sweep=self._sweep, device=self._device
+        )
         try:
-            remote = self._client.submit(order, key=f"firma_net-{self._sweep}{task.key}")
+            remote = self._client.submit(call, key=f"firma_net-{self._sweep}{task.key}")
         except Exception as error:
             raise self._lost() from error
         outcome: Future[Outcome] = Future()
@@ -73,12 +76,12 @@ class Cluster:
         self._client.close()
 
 
-_executors: dict[str, LocalExecutor] = {}  # a Dask worker's, for the sweep that it last served
-_one_at_a_time = threading.Lock()  # torch's random state is the process's
+_executors: dict[str, LocalExecutor] = {}  # a Dask worker keeps the executor of its latest sweep
+_one_at_a_time = threading.Lock()  # all threads of a process share torch's random state
 
 
-class _Order:
-    """A task as it travels. Being one object, it is not searched by Dask for tasks of its own."""
+class _RemoteTask:
+    """A task as it is sent to a worker. It is one object, since Dask searches arguments for nested tasks."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Carries out a sweep's tasks on this machine."""
+"""Runs a sweep's tasks on this machine."""
 
 import contextlib
 import threading
@@ -24,25 +24,26 @@ class _WorkersLostError(RunError):
     """A worker died, and took with it every run that was under way."""
 
 
-def rewired(federation: Federation, scenario: Scenario) -> Federation:
-    """The same data, model and faults, on `scenario`'s network."""
+def with_network(federation: Federation, scenario: Scenario) -> Federation:
+    """Returns the same data, model and faults on `scenario`'s network."""
     network = Network(Clock(), scenario.network, federation.names, scenario.seed)
     return replace(federation, scenario=scenario, server_rates=network.describe(scenario.clients))
 
 
 class LocalExecutor:
-    """With no `device` nothing is trained."""
+    """Runs tasks on threads that share one pool of training workers. With no `device` nothing is trained."""
 
     def __init__(self, workers: int | None, device: str | None, hashes: Hashes) -> None:
         self._count, self._device, self._hashes = workers, device, hashes
-        # A second run keeps the workers busy while the first ends a round. In one process they would only
-        # share the interpreter, and torch's random state.
-        self.width = 2 if device and workers != 0 else 1
-        self._threads = ThreadPoolExecutor(self.width, "firma-net")
+        # A second run keeps the workers busy while the first ends a round. Without worker processes, two
+        # runs would gain nothing, and would share torch's random state.
+        self.concurrency = 2 if device and workers != 0 else 1
+        self._threads = ThreadPoolExecutor(self.concurrency, "firma-net")
         self._workers: Workers | None = None
         self._prepared: dict[str, Federation] = {}
         self._lock, self._preparing, self._stop = threading.Lock(), threading.Lock(), threading.Event()
-        self._lanes = [threading.Lock() for _ in range(self.width)]
+        # A training holds one slot. A retry holds them all, so that it runs alone.
+        self._slots = [threading.Lock() for _ in range(self.concurrency)]
         self._retrying = threading.Lock()
 
     def start_workers(self) -> Workers:
@@ -64,16 +65,16 @@ class LocalExecutor:
         self._threads.shutdown()
 
     def perform(self, task: Task, trained: Run | None, watcher: Watcher | None = None) -> Outcome:
-        """`trained` is a run of the task's family, whose accuracies it takes if it can."""
+        """Runs the task. If it can, it reuses the accuracies of `trained`, a run of the same family."""
         try:
             self._check_inputs(task)
             federation = self._federation(task)
-            run = trained and self._retimed(federation, task, trained)
+            run = trained and self._reuse_training(federation, task, trained)
             run = run or self._run(federation, task, watcher)
             self._check_inputs(task)
         except (InputError, RunError) as error:
             return str(error)
-        except Exception as error:  # one point's trouble, such as a lack of memory, must not end the others
+        except Exception as error:  # an error at one point, such as a lack of memory, must not end the sweep
             return users_traceback(error)
         return run
 
@@ -87,10 +88,13 @@ class LocalExecutor:
             if task.setting not in self._prepared:
                 self._prepared.clear()  # tasks come sorted by setting
                 self._prepared[task.setting] = prepare(task.scenario, training=bool(self._device))
-            return rewired(self._prepared[task.setting], task.scenario)
+            return with_network(self._prepared[task.setting], task.scenario)
 
-    def _retimed(self, federation: Federation, task: Task, trained: Run) -> Run | None:
-        """None for a user's protocol that turns out to need real weights, or to depend on the network."""
+    def _reuse_training(self, federation: Federation, task: Task, trained: Run) -> Run | None:
+        """Estimates the task's times and bytes, and adds the accuracies of `trained`.
+
+        Returns None if the protocol needs real weights, records values, or depends on the network.
+        """
         with contextlib.suppress(RunError):
             run = run_protocol(federation, task.options, None, stop=self._stop)
             if not run.stopped and not trained.recorded and _traffic(run) == _traffic(trained):
@@ -100,20 +104,20 @@ class LocalExecutor:
     def _run(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
         if not self._device:
             return run_protocol(federation, task.options, None, watcher=watcher, stop=self._stop)
-        with contextlib.suppress(_WorkersLostError), self._lane():
+        with contextlib.suppress(_WorkersLostError), self._slot():
             return self._train(federation, task, watcher)
         # Either run may have been the cause, or the two together, so each tries once more on its own.
-        with self._retrying, _holding(self._lanes):
+        with self._retrying, _holding(self._slots):
             return self._train(federation, task, watcher)
 
     @contextlib.contextmanager
-    def _lane(self) -> Iterator[None]:
+    def _slot(self) -> Iterator[None]:
         with self._retrying:
-            lane = next(lane for lane in self._lanes if lane.acquire(blocking=False))
+            slot = next(slot for slot in self._slots if slot.acquire(blocking=False))
         try:
             yield
         finally:
-            lane.release()
+            slot.release()
 
     def _train(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
         workers = self.start_workers()

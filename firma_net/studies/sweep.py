@@ -1,4 +1,4 @@
-"""A sweep: a scenario's protocols at every point of a grid, with several seeds."""
+"""Runs a sweep: a scenario's protocols at every point of a grid, with several seeds."""
 
 import contextlib
 import warnings
@@ -8,10 +8,10 @@ from firma_net.errors import InputError
 from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario
-from firma_net.studies.executor import LocalExecutor, rewired
+from firma_net.studies.executor import LocalExecutor, with_network
 from firma_net.studies.findings import StudyResults
 from firma_net.studies.grid import Grid, Varied, check_each, plan
-from firma_net.studies.progress import Progress
+from firma_net.studies.progress import SweepProgress
 from firma_net.studies.scheduler import Executor, Scheduler
 from firma_net.studies.store import SweepFolder
 from firma_net.studies.tasks import Hashes, digest, list_tasks, setting_of
@@ -31,14 +31,15 @@ def sweep(
 ) -> StudyResults:
     """Run `scenario`, a YAML file or a mapping, at every combination of the values in `vary`.
 
-    `vary` gives each dotted key a list or a range, as in `{"network.loss": "0%..4%:5"}`. It and `seeds` stand
-    in for those of the scenario's `sweep` section. Nothing is written unless `out` names a folder, from which
-    the same call goes on after Ctrl-C. Runs that fail are in the results' `failures`, and raise a warning.
+    `vary` gives each dotted key a list or a range, as in `{"network.loss": "0%..4%:5"}`. It and `seeds`
+    replace those of the scenario's `sweep` section. Nothing is written unless `out` names a folder.
+    After Ctrl-C, the same call resumes from that folder. Runs that fail are listed in the results'
+    `failures`, and raise a warning.
     """
     grid = plan(Draft.read(scenario).changed(overrides), vary, seeds)
     folder = Path(out) if out else None
     results = run_sweep(grid, training=training, out=folder, workers=workers, device=device, cluster=cluster)
-    if results.interrupted:  # a script must not go on with half a sweep for a whole one
+    if results.interrupted:  # a script must not mistake a partial sweep for a whole one
         raise KeyboardInterrupt
     if failures := results.failures:
         text = f"{len(failures)} of {results.planned_runs} runs failed, the first with: {failures[0].error}"
@@ -54,20 +55,20 @@ def run_sweep(
     workers: int | None = None,
     device: str = "cpu",
     cluster: str | None = None,
-    progress: Progress | None = None,
+    progress: SweepProgress | None = None,
 ) -> StudyResults:
-    """After Ctrl-C, the results hold the runs that were finished."""
+    """Runs a planned grid. After Ctrl-C, the results hold the runs that were finished."""
     if cluster and workers is not None:
         raise InputError("--workers would do nothing beside --cluster, whose own workers train; leave it out")
-    progress, hashes = progress or Progress(), Hashes()
+    progress, hashes = progress or SweepProgress(), Hashes()
     trains_on = device.strip().lower() if training else None
     folder = SweepFolder(out) if out else None
     with contextlib.ExitStack() as stack:
         executor: Executor
         if cluster:
-            from firma_net.studies.cluster import Cluster
+            from firma_net.studies.cluster import ClusterExecutor
 
-            executor = Cluster(cluster, trains_on, grid)
+            executor = ClusterExecutor(cluster, trains_on, grid)
         else:
             executor = LocalExecutor(workers, trains_on, hashes)
         stack.callback(executor.close)
@@ -93,7 +94,7 @@ def run_sweep(
 
 
 def _check_files(grid: Grid, training: bool, here: bool) -> None:
-    """Prepare each point with its first seed, to find what only its data, model and traces can show."""
+    """Prepares each point with its first seed, to find mistakes in its data, model and traces early."""
     prepared: dict[str, Federation] = {}
 
     def check(_: Varied, scenario: Scenario) -> None:
@@ -102,7 +103,7 @@ def _check_files(grid: Grid, training: bool, here: bool) -> None:
         if (setting := digest(setting_of(scenario))) not in prepared:
             prepared.clear()
             prepared[setting] = prepare(scenario, training=training and here)
-        rewired(prepared[setting], scenario)
+        with_network(prepared[setting], scenario)
 
     points = sorted(grid.points, key=lambda point: (str(point[1].data.source), digest(setting_of(point[1]))))
     check_each(points, check)

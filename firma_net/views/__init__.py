@@ -1,1 +1,1 @@
-"""What people see: the dashboard, tables and the report. Views only read records."""
+"""Shows results in the terminal and in the report. The modules at this level serve both."""

@@ -23,7 +23,7 @@ SPARE = ("#b43fb4", "#9c6b45", "#6a62e0", "#d8384f", "#0d7f8a", "#79a028", "#e07
 
 
 def colours(labels_and_protocols: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """Each label's "#rrggbb". A built-in protocol's first label gets its fixed colour; others take spares."""
+    """Returns "#rrggbb" by label. A built-in protocol's first label gets its fixed colour, others a spare."""
     listed = {protocol for _, protocol in labels_and_protocols}
     spares = itertools.cycle([*SPARE, *(colour for name, colour in BUILT_IN.items() if name not in listed)])
     unclaimed = dict(BUILT_IN)

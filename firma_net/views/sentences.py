@@ -1,7 +1,8 @@
-"""The verdicts of one comparison in words, and what befell its runs. Nothing is decided here."""
+"""Puts verdicts, cautions and what happened in the runs into sentences. Nothing is decided here."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from firma_net.results.metrics import (
     ACCURACY,
@@ -12,25 +13,45 @@ from firma_net.results.metrics import (
     SECONDS_TO_TARGET,
     Metric,
 )
-from firma_net.results.records import WARM_UP, Run
+from firma_net.results.records import WARM_UP, Divergence, Run
+from firma_net.studies.progress import used_duration
 from firma_net.studies.verdict import Point, group
 from firma_net.units import FRACTION, format_seconds
+from firma_net.views.budgets import finished_no_round, is_out_of_time, stopping_place
 from firma_net.views.text import counted, listed, node_name, percent, plain
+
+MOST_RECORDED = 6  # names for each protocol
 
 
 def verdict_sentences(runs: Sequence[Run]) -> list[str]:
-    """On accuracy, on time and bytes, and on the way to the target."""
+    """Returns the verdicts of one comparison: on accuracy, on time and bytes, and on reaching the target."""
     if len(runs) < 2:
         return []
     (point,) = group(runs)
     sentences = [_on_costs(point)]
     if any(run.trained for run in runs):
         sentences = [_on_accuracy(point), *sentences, _on_target(point, runs[0].target_accuracy)]
-    return [plain(sentence) for sentence in sentences if sentence] or ["There is no winner to name."]
+    sentences = [sentence for sentence in sentences if sentence] or ["There is no winner to name."]
+    if any(map(used_duration, runs)):
+        sentences.insert(0, _on_duration(runs))
+    return [plain(sentence) for sentence in sentences]
+
+
+def _on_duration(runs: Sequence[Run]) -> str:
+    full = [run for run in runs if used_duration(run)]
+    subject = "All" if len(full) == len(runs) > 2 else listed([run.label for run in full])
+    sentence = f"{subject} ran for {format_seconds(full[0].duration or 0)}"
+    if len(full) > 1:
+        sentence += ", and are ranked at equal time"
+    sooner = [run for run in runs if not run.stopped and not used_duration(run)]
+    if sooner:
+        ends = [f"{run.label} ({format_seconds(run.simulated_seconds)})" for run in sooner]
+        sentence += f"; {listed(ends)} ended sooner"
+    return f"{sentence}."
 
 
 def _figures(point: Point, metric: Metric) -> str:
-    """The best's figure against the next one's, or the range of those that tie."""
+    """Returns the leader's figure beside the runner-up's, or the range of the figures that tie."""
     verdict = point.verdict(metric)
     figures = [metric.write(verdict.ranked[label]) for label in verdict.tied]
     if verdict.leader and verdict.runner_up:
@@ -56,33 +77,33 @@ def _on_accuracy(point: Point) -> str:
     if rivals := point.pooled_rival():
         own, other = (f"{label} {percent(pooled[label])}" for label in rivals)
         return f"{sentence}. The pooled test set disagrees on the order: {other}, {own}."
-    return (
-        f"{sentence}. Pooled, {best} is first too ({percent(pooled[best])})."
-        if best in pooled
-        else f"{sentence}."
-    )
+    if best in pooled:
+        return f"{sentence}. Pooled, {best} is first too ({percent(pooled[best])})."
+    return f"{sentence}."
 
 
-def _race(point: Point, time: Metric, size: Metric) -> str:
-    phrases: list[str] = []
-    subject: tuple[str, ...] = ()
-    for metric, alone, tie in (
-        (time, "is the fastest", "tie on time"),
-        (size, "sends the least", "tie on bytes"),
-    ):
-        verdict = point.verdict(metric)
-        phrase = f"{alone if verdict.leader else tie} ({_figures(point, metric)})"
-        phrases.append(
-            f"and {phrase}" if set(verdict.tied) == set(subject) else f"{listed(verdict.tied)} {phrase}"
-        )
-        subject = verdict.tied
-    return (" " if phrases[1].startswith("and ") else "; ").join(phrases)
+def _cost_phrase(point: Point, metric: Metric) -> str:
+    if point.verdict(metric).leader:
+        verb = "is the fastest" if metric.unit == "seconds" else "sends the least"
+    else:
+        verb = "tie on time" if metric.unit == "seconds" else "tie on bytes"
+    return f"{verb} ({_figures(point, metric)})"
+
+
+def _time_and_bytes(point: Point, time: Metric, size: Metric) -> str:
+    fastest, smallest = point.verdict(time).tied, point.verdict(size).tied
+    on_time = f"{listed(fastest)} {_cost_phrase(point, time)}"
+    if set(fastest) == set(smallest):
+        return f"{on_time} and {_cost_phrase(point, size)}"
+    return f"{on_time}; {listed(smallest)} {_cost_phrase(point, size)}"
 
 
 def _on_costs(point: Point) -> str:
     verdict = point.verdict(SECONDS)
     if len(verdict.ranked) > 1:
-        return f"{_race(point, SECONDS, BYTES)}."
+        if is_out_of_time(point, SECONDS):
+            return f"{listed(point.verdict(BYTES).tied)} {_cost_phrase(point, BYTES)}."
+        return f"{_time_and_bytes(point, SECONDS, BYTES)}."
     for label, seconds in verdict.ranked.items():
         costs = f"{SECONDS.write(seconds)} and {BYTES.write(point.verdict(BYTES).ranked[label])}"
         return f"{label} takes {costs}, and has no rival that sent anything and ran in full."
@@ -101,11 +122,11 @@ def _on_target(point: Point, target: float) -> str:
         return f"{goal} is reached only by {listed(reached)}."
     alone = [label for label in reached if label not in senders]
     aside = f"; {listed(alone)} gets there alone" if alone else ""
-    return f"To reach {goal}, {_race(point, SECONDS_TO_TARGET, BYTES_TO_TARGET)}{aside}."
+    return f"To reach {goal}, {_time_and_bytes(point, SECONDS_TO_TARGET, BYTES_TO_TARGET)}{aside}."
 
 
 def cautions(points: Sequence[Point]) -> list[str]:
-    """What a reader must know before believing the verdicts. What holds at several points is said once."""
+    """Returns the caveats on the verdicts. One that holds at several points is given once."""
     counts = Counter(caution for point in points for caution in point.cautions())
     one_seed = all(len(runs) == 1 for point in points for runs in point.runs.values())
     if len(points) > 1 or not one_seed:  # otherwise the verdict's sentences say it, with the figures
@@ -129,11 +150,11 @@ def cautions(points: Sequence[Point]) -> list[str]:
 
 
 def incidents(runs: Sequence[Run]) -> list[str]:
-    """What befell the runs. What befell several is said once."""
-    whom = defaultdict(list)
+    """Says what happened in the runs of one comparison. Runs with the same incident share a sentence."""
+    affected = defaultdict(list)
     for run in runs:
         for incident in _incidents_of(run):
-            whom[incident].append(plain(run.label))
+            affected[incident].append(plain(run.label))
 
     def subject(labels: list[str]) -> str:
         others = [plain(run.label) for run in runs if plain(run.label) not in labels]
@@ -141,7 +162,7 @@ def incidents(runs: Sequence[Run]) -> list[str]:
             return listed(labels, 9)
         return f"All but {others[0]}" if others else "All"
 
-    return [f"{subject(labels)}: {incident}." for incident, labels in whom.items()]
+    return [f"{subject(labels)}: {incident}." for incident, labels in affected.items()]
 
 
 def _incidents_of(run: Run) -> Iterator[str]:
@@ -149,23 +170,25 @@ def _incidents_of(run: Run) -> Iterator[str]:
         layers = [plain(f"'{name}'") if name else "the whole model" for name in run.private_head]
         yield f"the private head is {listed(layers, 9)}"
     if run.stopped:
-        done = f"{len(run.history):,} of {counted(run.planned_rounds, 'round')}"
-        yield f"stopped after {done} ({plain(run.stopped)}), so not ranked"
+        yield f"stopped {stopping_place(run)} ({plain(run.stopped)}), so not ranked"
+    if finished_no_round(run):
+        yield f"finished no round in {format_seconds(run.simulated_seconds)}"
     if run.empty_rounds:
         empty = f"{run.empty_rounds:,} of {counted(len(run.history), 'round')}"
-        yield f"no client took part in {empty}" + (
-            ", so not ranked on cost" if run.hollow and not run.stopped else ""
-        )
+        incident = "no client took part" if run.by_clock else f"no client took part in {empty}"
+        yield f"{incident}, so not ranked on cost" if run.hollow and not run.stopped else incident
+    if dropped := _dropped_messages(run):
+        yield f"full mailboxes dropped {counted(dropped, 'message')}"
     if (target := run.target_round) and target.phase == WARM_UP:
         yield f"reached {FRACTION.write(run.target_accuracy)} in warm-up, before any gossip"
     for kind, what in (
         ("training", "training diverged, and was undone,"),
         ("outputs", "the model diverged, with outputs that are not finite,"),
     ):
-        if cases := [f"{node_name(d.client)} in round {d.round}" for d in run.divergences if d.kind == kind]:
-            yield f"{what} for {listed(cases)}"
+        if cases := dict.fromkeys(_divergence(run, d) for d in run.divergences if d.kind == kind):
+            yield f"{what} for {listed(list(cases))}"
     if run.history and (idle := [node_name(c.node) for c in run.clients if not c.rounds_trained]):
-        yield f"{listed(idle)} never trained a round"
+        yield f"{listed(idle)} never trained" if run.by_clock else f"{listed(idle)} never trained a round"
     if len(away := [node for node in run.nodes if node.offline_seconds]) > 2:
         yield f"{listed([node_name(node.node) for node in away])} were offline at times"
     elif away:
@@ -174,3 +197,55 @@ def _incidents_of(run: Run) -> Iterator[str]:
         )
     if cuts := dict.fromkeys(plain(outage.what) for outage in run.outages if outage.kind == "cut"):
         yield f"the network was cut ({listed(list(cuts))})"
+
+
+def _divergence(run: Run, divergence: Divergence) -> str:
+    client = node_name(divergence.client)
+    if not run.by_clock:
+        return f"{client} in round {divergence.round}"
+    if divergence.kind == "outputs":  # its `round` is the number of an evaluation
+        return f"{client} at {format_seconds(run.history[divergence.round - 1].simulated_seconds)}"
+    return client
+
+
+def _dropped_messages(run: Run) -> int:
+    return sum(node.dropped_messages for node in run.nodes)
+
+
+def sweep_incidents(runs: Sequence[Run]) -> list[str]:
+    """Says which protocols of a sweep finished no round or dropped messages, and in how many runs."""
+    sentences = []
+    for label, total in Counter(run.label for run in runs).items():
+        own, of_all = [run for run in runs if run.label == label], f"of {counted(total, 'run')}"
+        if count := sum(map(finished_no_round, own)):
+            sentences.append(f"{label}: finished no round within the duration in {count:,} {of_all}.")
+        if dropped := [count for count in map(_dropped_messages, own) if count]:
+            messages = counted(sum(dropped), "message")
+            sentences.append(f"{label}: full mailboxes dropped {messages}, in {len(dropped):,} {of_all}.")
+    return [plain(sentence) for sentence in sentences]
+
+
+def recorded_sentences(point: Point) -> list[str]:
+    """Sums up what each protocol gave to `node.record`, with a sentence for each name."""
+    sentences = []
+    for label, runs in point.runs.items():
+        by_name = defaultdict(list)
+        for run in runs.values():
+            for name, summary in run.recorded_summary().items():
+                by_name[name].append(summary)
+        for name, seeds in list(by_name.items())[:MOST_RECORDED]:
+            count, mean, last = (_average([seed[key] for seed in seeds]) for key in ("count", "mean", "last"))
+            averaged = f" (means of {len(seeds)} seeds)" if len(seeds) > 1 else ""
+            sentences.append(f"{label} recorded {name}: mean {mean}, last {last}, count {count}{averaged}.")
+        if len(by_name) > MOST_RECORDED:
+            more = counted(len(by_name) - MOST_RECORDED, "more name")
+            sentences.append(f"{label} recorded {more}; see summary.json.")
+    return [plain(sentence) for sentence in sentences]
+
+
+def _average(values: Sequence[float | None]) -> str:
+    finite = [value for value in values if value is not None]
+    if len(finite) < len(values):
+        return "not finite"
+    mean = fmean(finite)
+    return f"{mean:,.0f}" if 1000 <= abs(mean) < 1e12 else f"{mean:.4g}"

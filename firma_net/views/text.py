@@ -1,4 +1,4 @@
-"""Users' text made safe to show, and small pieces of wording."""
+"""Makes users' text safe to show, and words counts, lists and rates."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from firma_net.units import RATE
 
 
 def plain(text: str) -> str:
-    """`text` with whatever could move a cursor, break a line or reorder it written out, as in `\\x1b`."""
+    """Escapes each character that could move the cursor, break a line or reorder it, as in `\\x1b`."""
     return text if text.isprintable() else "".join(map(_visible, text))
 
 
@@ -17,17 +17,17 @@ def _visible(character: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listed(items: Sequence[str], most: int = 4) -> str:
-    """`a, b and c`; past `most` items, the rest are only counted."""
+    """Joins items as in `a, b and c`. If there are more than `most`, the last ones are only counted."""
     shown = list(items) if len(items) <= most else [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def node_name(name: str) -> str:
-    """`client 3`, or a site's own name."""
+    """Returns `client 3` for a numbered client, and otherwise the node's own name."""
     return f"client {name}" if name.isdecimal() else plain(name)
 
 

@@ -9,7 +9,7 @@ from firma_net.errors import InputError, RunError
 from firma_net.scenario.draft import Draft
 from firma_net.studies import tasks
 from firma_net.studies.grid import plan
-from firma_net.studies.progress import Progress
+from firma_net.studies.progress import SweepProgress
 from firma_net.studies.store import SweepFolder
 from firma_net.studies.sweep import run_sweep
 
@@ -28,7 +28,7 @@ async def mine(node, options: Options):
 """
 
 
-class Counting(Progress):
+class Counting(SweepProgress):
     """Counts trainings, and calls `hook` as each run ends."""
 
     def __init__(self, hook=lambda progress: None):

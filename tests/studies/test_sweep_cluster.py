@@ -10,7 +10,7 @@ from firma_net.errors import InputError
 from firma_net.scenario.draft import Draft
 from firma_net.studies import cluster
 from firma_net.studies.grid import plan
-from firma_net.studies.progress import Progress
+from firma_net.studies.progress import SweepProgress
 from firma_net.studies.sweep import run_sweep
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "dashboard": False}
@@ -36,7 +36,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results_and_store(tmp_path
     scheduler = {"cls": distributed.Scheduler, "options": {**LOOPBACK, "port": 0}}
     with distributed.SpecCluster({0: nanny, 1: nanny}, scheduler, shutdown_on_close=True) as machines:
 
-        class Killing(Progress):
+        class Killing(SweepProgress):
             def ended(self, task, error):
                 if self.done == 2:
                     os.kill(machines.workers[0].pid, signal.SIGKILL)
@@ -45,7 +45,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results_and_store(tmp_path
         remote = run_sweep(grid, out=tmp_path / "out", cluster=address, progress=Killing())
     assert (len(remote.runs), remote.failures) == (18, ())
     assert remote.runs == run_sweep(grid, workers=0).runs
-    run_sweep(grid, out=tmp_path / "out", workers=0, progress=(progress := Progress()))
+    run_sweep(grid, out=tmp_path / "out", workers=0, progress=(progress := SweepProgress()))
     assert progress.stored == 18
 
 

@@ -13,8 +13,8 @@ import firma_net
 from firma_net.scenario.draft import Draft
 from firma_net.studies.grid import plan
 from firma_net.studies.sweep import run_sweep
-from firma_net.views.terminal.sweep_progress import SweepProgress
-from firma_net.views.terminal.sweep_table import show_sweep
+from firma_net.views.terminal.sweep_progress import SweepView
+from firma_net.views.terminal.sweep_table import print_sweep
 
 SMALL = {"clients": 3, "rounds": 2, "model": {"hidden": [8]}, "protocols": ["fedavg", "fibfl++"]}
 COMMAND = [sys.executable, "-m", "firma_net", "sweep", "small.yaml", "--no-training", "--json"]
@@ -33,7 +33,7 @@ async def mine(node, options):
 
 
 def shown(results):
-    show_sweep(Console(file=(text := io.StringIO()), width=80, markup=False), results)
+    print_sweep(Console(file=(text := io.StringIO()), width=80, markup=False), results)
     return text.getvalue()
 
 
@@ -92,7 +92,7 @@ def test_a_terminal_shows_a_bar_with_the_time_left(tmp_path):
     console = Console(file=(text := io.StringIO()), force_terminal=True, force_interactive=True, _environ={})
     grid = plan(Draft(SMALL), seeds=2)
 
-    class Refreshing(SweepProgress):
+    class Refreshing(SweepView):
         def ended(self, task, error):
             self._live.refresh()
 

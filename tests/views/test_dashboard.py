@@ -1,4 +1,5 @@
 import io
+import itertools
 import re
 import threading
 
@@ -7,15 +8,16 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from firma_net.protocols.catalogue import BUILT_IN
+from firma_net.results.events import TrainingEnded
 from firma_net.results.records import Round
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
+from firma_net.studies.progress import ComparisonProgress
 from firma_net.views.palette import SPARE, colours
 from firma_net.views.terminal.canvas import Canvas
-from firma_net.views.terminal.charts import BYTES, SECONDS, Axis, Curve, draw_chart
-from firma_net.views.terminal.dashboard import Dashboard
+from firma_net.views.terminal.charts import BYTES, SECONDS, ChartAxis, Curve, draw_chart
+from firma_net.views.terminal.dashboard import Dashboard, thinned
 from firma_net.views.terminal.live import watch
-from firma_net.views.terminal.progress import Progress, _thinned
 from firma_net.views.text import listed, plain
 
 SKEWED = {"partition": "label-skew"}
@@ -32,22 +34,22 @@ def midway(source, look, *, training=False, protocol=-1):
     """Calls `look` with the dashboard and the recorder, two thirds into one protocol's trainings."""
     scenario, seen = load_scenario(source), []
 
-    class Looking(Progress):
+    class Looking(ComparisonProgress):
         def run_began(self, recorder):
             super().run_began(recorder)
-            trained, count = (
-                recorder.trained,
-                iter(range(scenario.clients * scenario.rounds * 2 // 3, -(10**9), -1)),
-            )
+            if self.current != list(self.runs)[protocol]:
+                return
+            record, trainings = recorder.record, itertools.count()
 
-            def report(*args):
-                trained(*args)
-                if self.current is self.tracks[protocol] and next(count) == 0:
-                    seen.append(look(Dashboard(self), recorder))
+            def record_and_look(event):
+                record(event)
+                if isinstance(event, TrainingEnded) and next(trainings) == wanted:
+                    seen.append(look(Dashboard("title", self), recorder))
 
-            recorder.trained = report
+            recorder.record = record_and_look
 
-    compare(scenario, training=training, workers=0, watcher=Looking("title", scenario, training=training))
+    wanted = scenario.clients * scenario.rounds * 2 // 3
+    compare(scenario, training=training, workers=0, watcher=Looking(scenario, training=training))
     return seen[0]
 
 
@@ -122,12 +124,12 @@ def test_every_window_is_filled_exactly(clients, protocol):
 def test_drawing_while_the_run_goes_on_changes_nothing():
     churn = {"online": "2 s", "offline": "1 s"}
     scenario = load_scenario({"rounds": 30, "protocols": ["fedavg", "fibfl"], "churn": churn})
-    progress, results = Progress("title", scenario, training=False), []
+    progress, results = ComparisonProgress(scenario, training=False), []
     thread = threading.Thread(
         target=lambda: results.append(compare(scenario, training=False, watcher=progress))
     )
     thread.start()
-    dashboard = Dashboard(progress)
+    dashboard = Dashboard("title", progress)
     while thread.is_alive():
         assert len(frame(dashboard, 80, 24)) == 24
     assert results[0].runs == compare(scenario, training=False).runs
@@ -146,7 +148,7 @@ def test_a_point_lies_on_the_row_and_column_of_its_ticks():
 @pytest.mark.parametrize("rows", range(3, 40))
 @pytest.mark.parametrize("lowest", [0, 0.33, 0.9, 1])
 def test_percentages_fall_exactly_on_rows(rows, lowest):
-    axis = Axis.of_accuracies([lowest], rows)
+    axis = ChartAxis.of_accuracies([lowest], rows)
     places = [axis.share(value) * (rows - 1) for value, _ in axis.visible(rows - 1, 0)]
     assert axis.low <= lowest
     assert len(places) > 1
@@ -162,7 +164,7 @@ def test_a_protocol_with_no_bytes_is_a_level_line():
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_ends():
-    rounds = [r.round for r in _thinned([Round(n, "", n, n, n, n, 1) for n in range(1, 10_001)])]
+    rounds = [r.round for r in thinned([Round(n, "", n, n, n, n, 1) for n in range(1, 10_001)])]
     assert len(rounds) <= 201
     assert (rounds[:3], rounds[-1]) == ([1, 2, 3], 10_000)
 

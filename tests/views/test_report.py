@@ -77,7 +77,7 @@ def test_the_page_needs_nothing_else_and_its_links_lead_to_files(reported):
 def test_the_answer_comes_first_and_labels_stay_text(reported):
     page = Page(reported / "report.html")
     assert "script" not in page.tags
-    places = [page.text.index(words) for words in ("is the fastest", "Busiest node", "Timeline", "rounds: 2")]
+    places = [page.text.index(words) for words in ("tie on bytes", "Busiest node", "Timeline", "rounds: 2")]
     assert places == sorted(places)
     assert LABEL in page.text
     assert "server 100 Mbit/s each way" in page.text
@@ -91,6 +91,8 @@ def test_pdfs_embed_truetype_fonts(reported):
 
 def test_a_second_report_is_the_same_and_spares_other_files(copy):
     (copy / "figures/mine.pdf").write_text("kept")
+    (copy / "staging").mkdir()
+    (copy / "staging/notes.txt").write_text("kept")
     before = contents(copy)
     result = CliRunner().invoke(main, ["report", str(copy)])
     assert (result.exit_code, result.stdout) == (0, f"{copy / 'report.html'}\n")
@@ -108,7 +110,7 @@ def test_a_real_run_that_finished_no_round(copy):
     }
     Results(tuple(replace(run, **cut) for run in runs), interrupted=True, clock="real").write(copy)
     text = Page(firma_net.report(copy)).text
-    for words in ("results are partial", "stopped after 0 rounds", "Real time", "real network"):
+    for words in ("results are partial", "stopped after 0 of 2 rounds", "Real time", "real network"):
         assert words in text
     assert "Simulated" not in text
     assert not list(copy.glob("figures/frontier.*"))  # the last report's

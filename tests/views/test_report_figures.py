@@ -58,12 +58,12 @@ def legend(chart):
 
 
 def against(runs, metric):
-    return next(trends(group(runs), axes_of(runs), [metric], style.looks_of(runs)))
+    return next(trends(group(runs), axes_of(runs), [metric], style.styles_of(runs)))
 
 
 def test_curves_hold_the_means_with_their_band_and_name_their_units():
     runs = [run("fibfl", 10 + seed * 2, accuracy=0.8 + seed / 50, seed=seed) for seed in (0, 1)]
-    charts = list(curves.accuracy_curves(group(runs)[0], style.looks_of(runs), TIME))
+    charts = list(curves.accuracy_curves(group(runs)[0], style.styles_of(runs), TIME))
     panels = [chart.figure.axes[0] for chart in charts]
     assert [axes.get_xlabel() for axes in panels] == [
         "Simulated time (s)",
@@ -89,7 +89,7 @@ def test_ticks_are_round_in_the_unit_shown():
 def test_the_frontier_hollows_the_beaten_and_leaves_out_the_unfinished():
     stopped = replace(run("rdfl", 1), stopped="interrupted")
     runs = [run("fedavg", 20), run("fibfl", 10), run("local", 1, size=0, accuracy=0.7), stopped]
-    (chart,) = curves.frontier(group(runs)[0], style.looks_of(runs), TIME)
+    (chart,) = curves.frontier(group(runs)[0], style.styles_of(runs), TIME)
     fills = {bar.lines[0].get_color(): bar.lines[0].get_mfc() for bar in chart.figure.axes[0].containers}
     assert fills == {
         BUILT_IN["fedavg"]: "none",
@@ -100,24 +100,24 @@ def test_the_frontier_hollows_the_beaten_and_leaves_out_the_unfinished():
 
 def test_every_protocol_has_its_own_marker_whatever_else_is_listed():
     runs = [run(name, 1) for name in BUILT_IN]
-    looks = style.looks_of(runs)
-    assert len({look.marker for look in looks.values()}) == len(BUILT_IN)
-    assert style.looks_of(runs[::-2]).items() <= looks.items()
+    styles = style.styles_of(runs)
+    assert len({protocol_style.marker for protocol_style in styles.values()}) == len(BUILT_IN)
+    assert style.styles_of(runs[::-2]).items() <= styles.items()
 
 
 def test_odd_and_long_labels_reach_the_legend_and_stay_apart():
     labels = ["_a $b", *(f"{'x' * 50}{n}{'x' * 50}" for n in (1, 2))]
     runs = [replace(run("fibfl", 1), label=label) for label in labels]
-    names = legend(next(curves.accuracy_curves(group(runs)[0], style.looks_of(runs), TIME)))
+    names = legend(next(curves.accuracy_curves(group(runs)[0], style.styles_of(runs), TIME)))
     assert len(set(names)) == 3
     assert names[0].endswith("_a $b")
 
 
 def test_many_clients_are_thinned_and_ranked():
     runs = [run("fedavg", 1, clients=3000)]
-    (scores,) = nodes.client_accuracy(group(runs)[0], style.looks_of(runs))
+    (scores,) = nodes.client_accuracy(group(runs)[0], style.styles_of(runs))
     assert len(scores.figure.axes[0].lines[0].get_xdata()) == nodes.DRAWN_CLIENTS
-    (traffic,) = nodes.node_bytes(group(runs)[0], style.looks_of(runs))
+    (traffic,) = nodes.node_bytes(group(runs)[0], style.styles_of(runs))
     names = [label.get_text() for label in traffic.figure.axes[0].get_xticklabels()]
     assert names == ["1", "750", "1,500", "2,250", "3,000", "server"]
 
@@ -141,7 +141,7 @@ def test_a_target_that_one_seed_misses_is_a_gap_and_no_mean():
     chart = against(runs, SECONDS_TO_TARGET)
     assert chart.figure.axes[0].lines[0].get_ydata() == pytest.approx([10, np.nan], nan_ok=True)
     assert legend(chart) == ["fibfl", "not reached"]
-    table = table_of(group(runs), axes_of(runs), [SECONDS_TO_TARGET], style.looks_of(runs), TIME)
+    table = table_of(group(runs), axes_of(runs), [SECONDS_TO_TARGET], style.styles_of(runs), TIME)
     cells = [cell.text for cell in table.blocks[1][1][0].cells]
     assert cells == ["not reached in 1 of 2", "1.00 MB", "no server"]
 
@@ -154,7 +154,7 @@ def test_the_map_and_the_answer_name_only_winners_that_the_seeds_support():
         for seed in (0, 1)
         for protocol, seconds in (("fedavg", times[seed]), ("fibfl", 10))
     ]
-    (chart,) = winner_maps(group(runs), axes_of(runs), [SECONDS], style.looks_of(runs))
+    (chart,) = winner_maps(group(runs), axes_of(runs), [SECONDS], style.styles_of(runs))
     cells = {
         tuple(path.vertices[:4].mean(axis=0).round()): None
         if own.get_hatch()
@@ -175,7 +175,7 @@ def test_the_map_and_the_answer_name_only_winners_that_the_seeds_support():
 def test_further_keys_make_a_bounded_number_of_panels():
     grid = itertools.product((1, 2), (1, 2), range(12), ("fedavg", "fibfl"))
     runs = [run(protocol, x + len(protocol), x=x, y=y, z=z) for x, y, z, protocol in grid]
-    (chart,) = winner_maps(group(runs), axes_of(runs), [SECONDS], style.looks_of(runs))
+    (chart,) = winner_maps(group(runs), axes_of(runs), [SECONDS], style.styles_of(runs))
     titles = [axes.get_title("left") for axes in chart.figure.axes]
     assert (len(titles), titles[0], titles[-1]) == (9, "z = 0", "z = 11")
     assert "Of 12 panels, 9 are shown" in chart.caption

@@ -1,4 +1,4 @@
-"""A stored run or sweep as one HTML page, figures for a paper, and a trace."""
+"""Turns a stored run or sweep into one HTML page, figures for a paper, and a trace."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What each node did when, read in one pass from logs of any length, in bounded memory."""
+"""Reads from the logs what each node did when. It makes one pass, in bounded memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from firma_net.results.records import Outage, Run
 
 TIMELINE_NODES, TRACE_NODES = 24, 256
 TRACE_ROWS = 60_000  # from each log, over all runs
-INSTANTS = 12_000  # at which a node's state is looked up
+INSTANTS = 12_000  # the number of times at which each node's state is sampled
 
 _TEXT, _WHOLE, _TIME = pa.string(), pa.int64(), pa.float64()
 _COMPUTE = {"start_seconds": _TIME, "end_seconds": _TIME, "run": _WHOLE, "round": _WHOLE, "node": _TEXT}
@@ -29,7 +29,7 @@ _MESSAGES = {
 
 
 def notable_nodes(run: Run, most: int) -> list[str]:
-    """All nodes or, of too many, the server, the busiest, those offline for longest, and then the first."""
+    """Picks up to `most` nodes: the server, the busiest, those offline for longest, and then the first."""
     by_bytes = run.busiest_node
     by_absence = sorted((n for n in run.nodes if n.offline_seconds), key=lambda node: -node.offline_seconds)
     ranked = [*run.nodes[len(run.clients) :], by_bytes, *by_absence[: most // 2], *run.nodes]
@@ -44,11 +44,11 @@ def span(outage: Outage, run: Run) -> tuple[float, float]:
 
 @dataclass
 class Excerpt:
-    """The rows of a log that ended first."""
+    """Keeps the `most` rows of a log that have the earliest end times."""
 
     most: int
     _table: pa.Table | None = field(default=None, init=False)
-    cut_at: float = field(default=np.inf, init=False)  # whatever ended before this is in it
+    cut_at: float = field(default=np.inf, init=False)  # every row that ended before this time is kept
 
     def add(self, rows: pa.Table) -> None:
         end = rows.column_names[1]
@@ -67,8 +67,8 @@ class Excerpt:
         ]
 
 
-class Activity:
-    """One run's: the states of the timeline's nodes, and the rows for the trace."""
+class RunActivity:
+    """Holds one run's node states for the timeline, and its log rows for the trace."""
 
     def __init__(self, run: Run, trace_rows: int) -> None:
         self.run = run
@@ -81,13 +81,13 @@ class Activity:
                 self._mark(State.OFFLINE, [self.shown.index(outage.what)], [start], [end])
 
     def states(self) -> NDArray[np.int8]:
-        """A `State` for each shown node, at the middle of each of `INSTANTS` equal parts of the run."""
+        """Returns a `State` for each shown node, in the middle of each of the run's `INSTANTS` parts."""
         holds = self._changes.cumsum(axis=2)[:, :, :-1] > 0
         ranked: NDArray[np.int8] = (holds * np.arange(len(State), dtype=np.int8)[:, None, None]).max(axis=0)
         return ranked
 
     def take(self, state: State, rows: pa.Table) -> None:
-        """Rows of either log. Their first two columns are the start and the end."""
+        """Adds rows of either log. Their first two columns are the start and the end."""
         ends = ("source", "target") if state is State.TRANSFER else ("node",)
         shown, traced = (pa.array(map(escape_formula, names), _TEXT) for names in (self.shown, self.traced))
         wanted = rows
@@ -108,9 +108,9 @@ def has_logs(folder: Path) -> bool:
     return all((folder / name).is_file() for name in ("messages.csv", "compute.csv"))
 
 
-def read_activities(folder: Path, runs: Mapping[int, Run]) -> Sequence[Activity]:
+def read_activities(folder: Path, runs: Mapping[int, Run]) -> Sequence[RunActivity]:
     """`runs` are keyed by their number in the folder. Without logs, only their outages are known."""
-    activities = {number: Activity(run, TRACE_ROWS // len(runs)) for number, run in runs.items()}
+    activities = {number: RunActivity(run, TRACE_ROWS // len(runs)) for number, run in runs.items()}
     logs = (("messages.csv", _MESSAGES, State.TRANSFER), ("compute.csv", _COMPUTE, State.COMPUTE))
     for name, columns, state in logs if has_logs(folder) else ():
         try:
@@ -122,7 +122,7 @@ def read_activities(folder: Path, runs: Mapping[int, Run]) -> Sequence[Activity]
 
 
 def _read_log(
-    path: Path, columns: Mapping[str, pa.DataType], state: State, activities: Mapping[int, Activity]
+    path: Path, columns: Mapping[str, pa.DataType], state: State, activities: Mapping[int, RunActivity]
 ) -> None:
     unread = {number: activity.run.messages for number, activity in activities.items()}
     for rows in _blocks(path, columns):

@@ -1,4 +1,4 @@
-"""A sweep's points laid out in panels, and its varied keys as axes."""
+"""Lays out a sweep's points in panels, and labels axes with its varied keys."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Panel:
 
 
 def panels_by(points: Sequence[Point], held: Sequence[Axis]) -> tuple[list[Panel], str]:
-    """A panel for each combination of the `held` keys, and a sentence if there are too many to show."""
+    """Returns a panel for each combination of the `held` keys, and a sentence if some are left out."""
     places = [{identity(value): place for place, value in enumerate(axis.values)} for axis in held]
     found: dict[tuple[int, ...], list[Point]] = {}
     for point in points:
@@ -38,12 +38,9 @@ def panels_by(points: Sequence[Point], held: Sequence[Axis]) -> tuple[list[Panel
             for a, i in zip(held, key, strict=True)
         )
         shown.append(Panel("\n".join(lines), found[key]))
-    cut = (
-        f" Of {len(found):,} panels, {len(shown)} are shown, evenly spread."
-        if len(shown) < len(found)
-        else ""
-    )
-    return shown, cut
+    if len(shown) < len(found):
+        return shown, f" Of {len(found):,} panels, {len(shown)} are shown, evenly spread."
+    return shown, ""
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
@@ -55,7 +52,7 @@ def places_on(axis: Axis) -> Sequence[float]:
 
 
 def label_key(drawn: FigureAxis, axis: Axis) -> None:
-    """For a key whose values lie at `places_on(axis)`."""
+    """Labels the axis of a key whose values lie at `places_on(axis)`."""
     if not axis.numbers:
         name_values(drawn, axis)
         return
@@ -66,7 +63,7 @@ def label_key(drawn: FigureAxis, axis: Axis) -> None:
 
 
 def name_values(drawn: FigureAxis, axis: Axis, most: int = 7) -> None:
-    """For a key whose values lie at 0, 1, 2 and so on."""
+    """Labels the axis of a key whose values lie at 0, 1, 2 and so on."""
     count, title = len(axis.values), style.short(axis.key, 36)
     if axis.numbers:
         unit, size = style.unit_for(_units(axis), axis.numbers[count // 2] or axis.numbers[-1])

@@ -1,4 +1,4 @@
-"""The strip above a trend's curves, which holds its break-evens and the values that have no figure."""
+"""Draws the strip above a trend's curves, which marks its break-evens and the values that have no figure."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,29 +11,25 @@ from firma_net.studies.axes import Axis
 from firma_net.studies.break_even import Crossing, break_evens
 from firma_net.studies.verdict import Point, identity
 from firma_net.views.report import style
-from firma_net.views.report.style import Looks
+from firma_net.views.report.style import ProtocolStyles
 
 MARKED_CROSSINGS = 3
 BREAK_EVEN: dict[str, Any] = {"color": style.INK, "linewidth": 0.7, "linestyle": (0, (3, 2))}
 GAP: dict[str, Any] = {"marker": "x", "linestyle": "none"}
 _CROSSING_ROW, _GAP_ROW = 0.125, 0.045  # as shares of a panel's height
-Gaps = Mapping[str, Sequence[float]]  # by label, where it has no mean
-
-
-def is_supported(crossing: Crossing) -> bool:
-    """Whether the seeds establish each lead, on its own side."""
-    return crossing.interval is not None and None not in crossing.interval
+Gaps = Mapping[str, Sequence[float]]  # by label, the values at which the protocol has no mean
 
 
 def crossings_of(points: Sequence[Point], key: Axis, metric: Metric) -> tuple[list[Crossing], int]:
-    """Those to mark, and how many there are. Of many, only those where the lead over all changes hands."""
+    """Returns the crossings to mark, and the number of all. Of many, only changes of the best are marked."""
     crossings = [crossing for pair in break_evens(points, key, metric) for crossing in pair.crossings]
     if len(crossings) <= MARKED_CROSSINGS:
         return crossings, len(crossings)
     numbers = dict(zip(map(identity, key.values), key.numbers or (), strict=True))
     leaders = {numbers[identity(point.varied[key.key])]: point.verdict(metric).leader for point in points}
-    chief = [c for c in crossings if [*map(leaders.get, c.between)] == [c.leader_below, c.leader_above]]
-    return ([*filter(is_supported, chief)] or chief)[:MARKED_CROSSINGS], len(crossings)
+    of_best = [c for c in crossings if [*map(leaders.get, c.between)] == [c.leader_below, c.leader_above]]
+    established = [crossing for crossing in of_best if crossing.is_established]
+    return (established or of_best)[:MARKED_CROSSINGS], len(crossings)
 
 
 def draw_strip(
@@ -41,10 +37,10 @@ def draw_strip(
     gaps: Sequence[Gaps],
     crossings: Sequence[Sequence[Crossing]],
     key: Axis,
-    looks: Looks,
+    styles: ProtocolStyles,
 ) -> None:
-    """The panels share their axes."""
-    labels = [label for label in looks if any(own.get(label) for own in gaps)]
+    """Draws a strip in each panel of `grid`. The panels must share their axes."""
+    labels = [label for label in styles if any(own.get(label) for own in gaps)]
     row = min(_GAP_ROW, 0.25 / max(len(labels), 1))
     crosses = row * len(labels)
     if share := crosses + _CROSSING_ROW * max(map(len, crossings)):
@@ -53,10 +49,10 @@ def draw_strip(
         for place, label in enumerate(labels):
             heights = [1 - row * (place + 0.5)] * len(own[label])
             axes.plot(
-                own[label], heights, **GAP, color=looks[label].colour, transform=axes.get_xaxis_transform()
+                own[label], heights, **GAP, color=styles[label].colour, transform=axes.get_xaxis_transform()
             )
         for place, crossing in enumerate(found):
-            _draw_crossing(axes, crossing, 1.02 - share + _CROSSING_ROW * place, key, looks)
+            _draw_crossing(axes, crossing, 1.02 - share + _CROSSING_ROW * place, key, styles)
 
 
 def _make_room(grid: Sequence[Axes], share: float) -> None:
@@ -75,20 +71,18 @@ def _make_room(grid: Sequence[Axes], share: float) -> None:
         axes.axhspan(high, first.get_ylim()[1], color="white", linewidth=0, zorder=1.5)
 
 
-def _draw_crossing(axes: Axes, crossing: Crossing, height: float, key: Axis, looks: Looks) -> None:
-    """A bar over the stretch in which it may lie. Each side has the look of who leads there."""
+def _draw_crossing(axes: Axes, crossing: Crossing, height: float, key: Axis, styles: ProtocolStyles) -> None:
+    """Draws a bar over the range in which the crossing may lie, each side in the style of its leader."""
     across = axes.get_xaxis_transform()
     ends = crossing.interval or crossing.between
     middle = sum(crossing.between) / 2 if crossing.value is None else crossing.value
     sides = (crossing.leader_below, CARETLEFTBASE), (crossing.leader_above, CARETRIGHTBASE)
     for end, edge, (label, caret) in zip(ends, axes.get_xlim(), sides, strict=True):
-        look: dict[str, Any] = (
-            looks[label].line
-            | {"linestyle": "-"}
-            | ({"marker": caret, "mew": 0, "ms": 5} if end is None else {})
-        )
+        line: dict[str, Any] = styles[label].line | {"linestyle": "-"}
+        if end is None:
+            line |= {"marker": caret, "mew": 0, "ms": 5}
         xs = [edge if end is None else end, middle]
-        axes.plot(xs, [height] * 2, **look, markevery=[0], transform=across, clip_on=False, in_layout=False)
+        axes.plot(xs, [height] * 2, **line, markevery=[0], transform=across, clip_on=False, in_layout=False)
     if crossing.value is not None:
         axes.plot([middle] * 2, [0, height], **BREAK_EVEN, transform=across)
     text = " to ".join(map(key.write, crossing.between)) if crossing.value is None else key.write(middle)

@@ -1,4 +1,4 @@
-"""How every figure looks: sizes, fonts, each protocol's marks, and axes with units."""
+"""Sets the style of every figure: sizes, fonts, each protocol's marks, and axes with units."""
 
 import contextlib
 import warnings
@@ -23,7 +23,7 @@ from firma_net.views.text import plain
 COLUMN, PAGE = 3.3, 6.8  # inches: one column of a paper, and both
 INK = "#222222"
 SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-_FONT = "DejaVu Sans"  # comes with matplotlib, so that figures look the same on every machine
+_FONT = "DejaVu Sans"  # comes with matplotlib, so that figures are the same on every machine
 _MARKERS = "oPXvd*s^pDh<>"
 _DASHES = ((), (4, 1.5), (5, 1.2, 1, 1.2), (1.2, 1.2), (8, 2))
 _SETTINGS: dict[Any, Any] = {
@@ -72,7 +72,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Look:
+class ProtocolStyle:
     """How one protocol is drawn."""
 
     name: str
@@ -89,40 +89,46 @@ class Look:
         return self.line | {"linestyle": "none"}
 
 
-Looks = Mapping[str, Look]
-Key = tuple[Artist, str]  # an entry of a legend
+ProtocolStyles = Mapping[str, ProtocolStyle]
+LegendEntry = tuple[Artist, str]
 
 
-def looks_of(runs: Sequence[Run]) -> Looks:
+def styles_of(runs: Sequence[Run]) -> ProtocolStyles:
     chosen = colours([(run.label, run.protocol) for run in runs])
     names = [short(label, 32) for label in chosen]
     if len(set(names)) < len(names):
         names = [f"{number}: {name}" for number, name in enumerate(names, start=1)]
     # Marks go with colours, so that a built-in protocol has the same ones in every report.
     known = [*BUILT_IN.values(), *SPARE]
-    looks: dict[str, Look] = {}
+    styles: dict[str, ProtocolStyle] = {}
     for name, (label, colour) in zip(names, chosen.items(), strict=True):
-        place = known.index(colour) + sum(look.colour == colour for look in looks.values())
-        looks[label] = Look(name, colour, _MARKERS[place % len(_MARKERS)], _DASHES[place % len(_DASHES)])
-    return looks
+        place = known.index(colour) + sum(
+            protocol_style.colour == colour for protocol_style in styles.values()
+        )
+        styles[label] = ProtocolStyle(
+            name, colour, _MARKERS[place % len(_MARKERS)], _DASHES[place % len(_DASHES)]
+        )
+    return styles
 
 
-def noting_stops(looks: Looks, runs: Iterable[Run]) -> Looks:
+def mark_stopped(styles: ProtocolStyles, runs: Iterable[Run]) -> ProtocolStyles:
+    """Adds a note to the names of the protocols that stopped early."""
     stopped = {run.label for run in runs if run.stopped}
     return {
-        k: replace(look, name=look.name + " (stopped early)" * (k in stopped)) for k, look in looks.items()
+        label: replace(own, name=f"{own.name} (stopped early)") if label in stopped else own
+        for label, own in styles.items()
     }
 
 
 def short(text: str, most: int) -> str:
-    """Cut in the middle, since labels and keys often differ only at their ends."""
+    """Cuts the text in the middle, since labels and keys often differ only at their ends."""
     text = plain(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
 
 
 @contextlib.contextmanager
 def paper_style(text: str) -> Iterator[str]:
-    """Our settings in place of the user's, with fonts for `text`. Gives the characters that no font has."""
+    """Replaces the user's matplotlib settings and picks fonts for `text`. Gives the characters none has."""
     families, lacking = [_FONT], _lacking(font_manager.findfont(_FONT), set(text))
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
         if lacking and font.weight == 400 and "Last Resort" not in font.name:
@@ -145,7 +151,7 @@ def _lacking(font_file: str, characters: set[str]) -> set[str]:
 def panels(
     width: float, height: float, count: int = 1, across: int = 1, **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` panels, each `height` inches high."""
+    """Makes a figure of `count` panels, each `height` inches high."""
     across = min(across, count)
     rows = -(-count // across)
     figure = Figure(figsize=(width, height * rows), layout="constrained")
@@ -156,8 +162,8 @@ def panels(
     return figure, grid[:count]
 
 
-def add_legend(figure: Figure, entries: Sequence[Key]) -> None:
-    """Under the panels, in as many columns as fit. The figure grows to make room."""
+def add_legend(figure: Figure, entries: Sequence[LegendEntry]) -> None:
+    """Adds a legend under the panels, in as many columns as fit. The figure grows to make room."""
     width, height = figure.get_size_inches()
     handles, names = zip(*entries, strict=True)
     for rows in range(1, len(entries) + 1):
@@ -169,12 +175,15 @@ def add_legend(figure: Figure, entries: Sequence[Key]) -> None:
         legend.remove()
 
 
-def keys(looks: Iterable[Look], *, lines: bool = True) -> list[Key]:
-    return [(Line2D([], [], **(look.line if lines else look.mark)), look.name) for look in looks]
+def legend_entries(styles: Iterable[ProtocolStyle], *, lines: bool = True) -> list[LegendEntry]:
+    return [
+        (Line2D([], [], **(protocol_style.line if lines else protocol_style.mark)), protocol_style.name)
+        for protocol_style in styles
+    ]
 
 
 def facets(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
-    """Panels that share their axes: one across a column, or several across the page."""
+    """Makes panels that share their axes. A single one is a column wide, and several fill the page."""
     across = 2 if len(titles) in (2, 4) else 3
     size = (PAGE, height - 0.35 + 0.1 * titles[0].count("\n")) if len(titles) > 1 else (COLUMN, height)
     figure, grid = panels(*size, len(titles), across, sharex=True, sharey=True)
@@ -186,12 +195,12 @@ def facets(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
 
 
 def side_by_side(place: int, count: int) -> float:
-    """How far from the middle of a category one of `count` protocols stands."""
+    """Returns the offset from a category's centre for one of `count` protocols."""
     return 0.6 * ((place + 0.5) / count - 0.5)
 
 
 def unit_for(units: Units, typical: float) -> tuple[str, float]:
-    """The largest in which `typical` is 1 or more. Seconds are kept for a while, as the tables keep them."""
+    """Returns the largest unit in which `typical` is at least 1, or at least 3 for minutes and hours."""
     fitting = [(name, size) for name, size in units if typical >= size * (3 if name in ("min", "h") else 1)]
     return fitting[-1] if fitting else units[0]
 
@@ -205,7 +214,7 @@ def label_axis(
     logs: bool | None = False,
     whole: bool = False,
 ) -> None:
-    """Name the axis and its unit, and write its ticks in that unit. With `logs` None, the range decides."""
+    """Labels the axis and its ticks in one unit. If `logs` is None, a wide range gets a log scale."""
     numbers = np.fromiter(values, float)
     positive = numbers[numbers > 0]
     least, most = (positive.min(), positive.max()) if len(positive) else (1.0, 1.0)
@@ -215,11 +224,12 @@ def label_axis(
     if logs:
         assert isinstance(axis.axes, Axes)
         set_scale = axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale
-        if (numbers == 0).any():
+        has_zero = (numbers == 0).any()
+        if has_zero:
             set_scale("symlog", linthresh=lowest, linscale=0.6)
         else:
             set_scale("log")
-        powers = lowest * 10.0 ** np.arange(-1 + (numbers == 0).any(), np.log10(most / lowest) + 2)
+        powers = lowest * 10.0 ** np.arange(0 if has_zero else -1, np.log10(most / lowest) + 2)
         axis.set_major_locator(_Powers(powers))
         between = np.outer(powers, range(2, 10)).ravel()
         axis.set_minor_locator(
@@ -244,7 +254,7 @@ class _Steps(ticker.MaxNLocator):
 
 
 class _Powers(ticker.Locator):
-    """On a logarithmic axis: 1, 2 and 5 times each power of ten, or as many fewer as there is room for."""
+    """Ticks for a log axis, at 1, 2 and 5 times each power of ten, or fewer where room is short."""
 
     def __init__(self, powers: NDArray[np.float64]) -> None:
         self._powers = powers

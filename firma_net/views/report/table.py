@@ -1,4 +1,4 @@
-"""The page's table: a row for each protocol at each point."""
+"""Fills the page's table, which has a row for each protocol at each point."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,40 +10,53 @@ from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
 from firma_net.studies.verdict import Point
 from firma_net.units import RATE, format_bytes, format_seconds
+from firma_net.views import budgets
 from firma_net.views.report.grid import spread
-from firma_net.views.report.style import Looks, short
+from firma_net.views.report.style import ProtocolStyles, short
 from firma_net.views.report.trends import busiest_bytes
-from firma_net.views.text import counted, node_name, percent, plain
+from firma_net.views.sentences import recorded_sentences
+from firma_net.views.text import node_name, percent, plain
 
 MAX_ROWS = 2000
 
 
-class Cell(NamedTuple):
+class SummaryCell(NamedTuple):
     text: str
     aside: str = ""
-    kind: str = ""
+    kind: str = ""  # its CSS class
 
 
-class Row(NamedTuple):
+class SummaryRow(NamedTuple):
     name: str
     colour: str
-    cells: list[Cell]
+    cells: list[SummaryCell]
+
+
+class PointRows(NamedTuple):
+    values: list[str]  # of the varied keys
+    rows: list[SummaryRow]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
-class Table:
+class SummaryTable:
     varied: list[str]
     headings: list[str]
-    blocks: list[tuple[list[str], list[Row]]]  # for each point, its varied values and its rows
+    blocks: list[PointRows]
     note: str
 
 
 def table_of(
-    points: Sequence[Point], axes: Sequence[Axis], metrics: Sequence[Metric], looks: Looks, time: str
-) -> Table:
-    shown = spread(points, MAX_ROWS // len(looks))
+    points: Sequence[Point],
+    axes: Sequence[Axis],
+    metrics: Sequence[Metric],
+    styles: ProtocolStyles,
+    time: str,
+) -> SummaryTable:
+    shown = spread(points, MAX_ROWS // len(styles))
     seeds = len({seed for point in points for runs in point.runs.values() for seed in runs})
     alone = len(points) == seeds == 1
+    shows_rounds = any(budgets.rounds_may_differ(budgets.runs_at(point)) for point in points)
     blocks = []
     for point in shown:
         winners = {metric: point.verdict(metric).winner for metric in metrics}
@@ -51,34 +64,44 @@ def table_of(
         for label, by_seed in point.runs.items():
             runs, name = list(by_seed.values()), plain(label)
             if alone:
-                name += f" (stopped after {counted(len(runs[0].history), 'round')})" * bool(runs[0].stopped)
+                if runs[0].stopped:
+                    name += f" (stopped {budgets.stopping_place(runs[0])})"
                 cells = _figures_of(runs[0], ACCURACY in metrics)
             else:
                 cells = [_cell(point.mean(label, m), m.write, won=winners[m] == label) for m in metrics]
                 cells.append(_cell(mean_of(map(busiest_bytes, runs)), BYTES.write))
-                name += f" ({len(runs)} of {seeds} seeds)" * (len(runs) < seeds)
-            rows.append(Row(name, looks[label].colour, [*cells, _server(runs)]))
-        blocks.append(([plain(axis.name(point.varied[axis.key])) for axis in axes], rows))
+                if len(runs) < seeds:
+                    name += f" ({len(runs)} of {seeds} seeds)"
+            if shows_rounds:
+                cells.insert(0, SummaryCell(budgets.rounds_finished(runs)))
+            rows.append(SummaryRow(name, styles[label].colour, [*cells, _server(runs)]))
+        values = [plain(axis.name(point.varied[axis.key])) for axis in axes]
+        blocks.append(PointRows(values, rows, notes=recorded_sentences(point)))
     if alone:
         headings = [heading or time for heading, _, _ in _columns(ACCURACY in metrics)]
     else:
         headings = [time if metric is SECONDS else metric.title.capitalize() for metric in metrics]
+    if shows_rounds:
+        headings.insert(0, "Rounds")
     note = "The busiest node's bytes are those on the wire, both ways."
     if ACCURACY in metrics:
         note = f"Accuracy is on each client's own test samples, and pooled accuracy on everyone's. {note}"
     if seeds > 1:
         note = f"Means ± 95% intervals; bold is a winner beyond the noise. {note}"
-    if len(points) > 1 and len(points) * len(looks) > 10:
+    if len(points) > 1 and len(points) * len(styles) > 10:
         note = f"The table scrolls. {note}"
     if len(shown) < len(points):
         note += f" Of {len(points):,} points, {len(shown):,} are listed, evenly spread; summary.json has all."
-    return Table(
-        [plain(axis.key) for axis in axes], [*headings, "Busiest node", "Server's bandwidth"], blocks, note
+    return SummaryTable(
+        varied=[plain(axis.key) for axis in axes],
+        headings=[*headings, "Busiest node", "Server's bandwidth"],
+        blocks=blocks,
+        note=note,
     )
 
 
 def _columns(trained: bool) -> list[tuple[str, str, Callable[[float], str]]]:
-    """A single run's: the heading, the key in its summary, and how that is written."""
+    """Returns a single comparison's columns: each one's heading, key in the summary, and format."""
     costs: list[tuple[str, str, Callable[[float], str]]] = [
         ("", "simulated_seconds", format_seconds),
         ("Message bytes", "message_bytes", format_bytes),
@@ -97,31 +120,33 @@ def _columns(trained: bool) -> list[tuple[str, str, Callable[[float], str]]]:
     ]
 
 
-def _figures_of(run: Run, trained: bool) -> list[Cell]:
-    """Also of a run that stopped early, since its row says so."""
+def _figures_of(run: Run, trained: bool) -> list[SummaryCell]:
+    """A run that stopped early keeps its figures here, since its row says that it stopped."""
     summary = run.summary()
     cells = [
-        Cell(NOT_REACHED if "target" in key else "none", kind="missing")
+        SummaryCell(NOT_REACHED if "target" in key else "none", kind="missing")
         if summary[key] is None
-        else Cell(write(summary[key]))
+        else SummaryCell(write(summary[key]))
         for _, key, write in _columns(trained)
     ]
     busiest = short(node_name(summary["busiest_node"] or ""), 16)
-    return [*cells, Cell(format_bytes(summary["busiest_node_bytes"]), busiest)]
+    return [*cells, SummaryCell(format_bytes(summary["busiest_node_bytes"]), busiest)]
 
 
-def _cell(mean: Mean, write: Callable[[float], str], *, won: bool = False) -> Cell:
+def _cell(mean: Mean, write: Callable[[float], str], *, won: bool = False) -> SummaryCell:
     if mean.value is None:
-        return Cell(mean.why_missing, kind="missing")
-    return Cell(write(mean.value), f"± {write(mean.margin)}" if mean.margin else "", "winner" if won else "")
+        return SummaryCell(mean.why_missing, kind="missing")
+    return SummaryCell(
+        write(mean.value), f"± {write(mean.margin)}" if mean.margin else "", "winner" if won else ""
+    )
 
 
-def _server(runs: Sequence[Run]) -> Cell:
-    if runs[0].topology != "star":
-        return Cell("no server", kind="missing")
+def _server(runs: Sequence[Run]) -> SummaryCell:
+    if not runs[0].has_server:
+        return SummaryCell("no server", kind="missing")
     (up, down), *others = {(run.server_uplink, run.server_downlink) for run in runs}
     if others or up is None or down is None:
-        return Cell("differs by seed" if others else "real network", kind="missing")
+        return SummaryCell("differs by seed" if others else "real network", kind="missing")
     if up == down:
-        return Cell(RATE.write(up, 3))
-    return Cell(f"↑ {RATE.write(up, 3)}", f"↓ {RATE.write(down, 3)}")
+        return SummaryCell(RATE.write(up, 3))
+    return SummaryCell(f"↑ {RATE.write(up, 3)}", f"↓ {RATE.write(down, 3)}")

@@ -1,4 +1,4 @@
-"""Each metric against one varied key, with its bands and break-evens."""
+"""Draws each metric against one varied key, with its bands and break-evens."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
 from firma_net.studies.verdict import Point, identity
+from firma_net.views.budgets import runs_at
 from firma_net.views.report import strip, style
 from firma_net.views.report.curves import draw_means, keep_to_percent
 from firma_net.views.report.grid import label_key, panels_by, places_on
-from firma_net.views.report.style import Chart, Looks
+from firma_net.views.report.style import Chart, ProtocolStyles
 from firma_net.views.text import plain
 
 
@@ -24,7 +25,7 @@ class Quantity:
     title: str
     units: style.Units
     read: Callable[[Run], float | str]
-    metric: Metric | None = None  # if it has winners, and so break-evens
+    metric: Metric | None = None  # only a metric has winners and break-evens
 
 
 def busiest_bytes(run: Run) -> float | str:
@@ -32,31 +33,32 @@ def busiest_bytes(run: Run) -> float | str:
 
 
 def trends(
-    points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric], looks: Looks
+    points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric], styles: ProtocolStyles
 ) -> Iterator[Chart]:
-    """Against the first of `keys`, with a panel for each combination of the others."""
+    """Draws against the first of `keys`, with a panel for each combination of the others."""
     units = {"fraction": style.PERCENT, "seconds": style.SECONDS, "bytes": style.BYTES}
-    quantities = [Quantity(m.name, m.title.capitalize(), units[m.unit], m.read, m) for m in metrics]
+    quantities = [
+        Quantity(name=m.name, title=m.title.capitalize(), units=units[m.unit], read=m.read, metric=m)
+        for m in metrics
+    ]
     quantities.append(Quantity("busiest_node_bytes", "Busiest node's bytes", style.BYTES, busiest_bytes))
-    # What exchanges nothing has no cost to compare, and would only stretch the axis.
-    senders = {
-        run.label
-        for p in points
-        for runs in p.runs.values()
-        for run in runs.values()
-        if run.topology != "none"
-    }
+    # A protocol that sends nothing has no cost to compare, and would only stretch the axis.
+    senders = {run.label for point in points for run in runs_at(point) if run.communicates}
     for quantity in quantities:
-        drawn = {k: look for k, look in looks.items() if k in senders or quantity.units is style.PERCENT}
-        yield from _trend(points, keys, quantity, drawn or looks)
+        drawn = {
+            k: protocol_style
+            for k, protocol_style in styles.items()
+            if k in senders or quantity.units is style.PERCENT
+        }
+        yield from _trend(points, keys, quantity, drawn or styles)
 
 
 def _trend(
-    points: Sequence[Point], keys: Sequence[Axis], quantity: Quantity, looks: Looks
+    points: Sequence[Point], keys: Sequence[Axis], quantity: Quantity, styles: ProtocolStyles
 ) -> Iterator[Chart]:
     key, *held = keys
     panels, cut = panels_by(points, held)
-    curves = [{label: _curve(panel.points, key, label, quantity) for label in looks} for panel in panels]
+    curves = [{label: _curve(panel.points, key, label, quantity) for label in styles} for panel in panels]
     means = [mean for own in curves for curve in own.values() for mean in curve]
     values = [mean.value for mean in means if mean.value is not None]
     if not values:
@@ -65,7 +67,7 @@ def _trend(
         strip.crossings_of(p.points, key, quantity.metric) if quantity.metric else ([], 0) for p in panels
     ]
     crossings = [marked for marked, _ in found]
-    sheet, grid = style.facets([panel.title for panel in panels], 2.3 + 0.15 * max(map(len, crossings)))
+    figure, grid = style.facets([panel.title for panel in panels], 2.3 + 0.15 * max(map(len, crossings)))
     is_cost = quantity.units is not style.PERCENT
     places = places_on(key)
     for axes, own in zip(grid, curves, strict=True):
@@ -74,7 +76,7 @@ def _trend(
         style.label_axis(axes.yaxis, quantity.title, quantity.units, values, logs=logs)
         for place, (label, curve) in enumerate(own.items()):
             shift = 0 if key.numbers else style.side_by_side(place, len(own))
-            draw_means(axes, [x + shift for x in places], curve, looks[label], joined=bool(key.numbers))
+            draw_means(axes, [x + shift for x in places], curve, styles[label], joined=bool(key.numbers))
     _fit(grid[0], values, is_cost, key)
     gaps = [
         {
@@ -83,9 +85,9 @@ def _trend(
         }
         for own in curves
     ]
-    strip.draw_strip(grid, gaps, crossings, key, looks)
+    strip.draw_strip(grid, gaps, crossings, key, styles)
 
-    entries = style.keys(looks.values(), lines=bool(key.numbers))
+    entries = style.legend_entries(styles.values(), lines=bool(key.numbers))
     seeds = max(mean.seeds for mean in means)
     caption = f"{quantity.title} against {plain(key.key)}"
     caption += f": means of {seeds} seeds, with 95% intervals." if seeds > 1 else ", for one seed."
@@ -97,8 +99,8 @@ def _trend(
     if reasons := dict.fromkeys(why for m in means if m.value is None for why in m.missing or ["not run"]):
         entries.append((Line2D([], [], color=style.INK, **strip.GAP), " or ".join(reasons)))
         caption += " A cross means that some seed has no figure there."
-    style.add_legend(sheet, entries)
-    yield Chart(f"sweep-{quantity.name.replace('_', '-')}", caption + cut, sheet)
+    style.add_legend(figure, entries)
+    yield Chart(f"sweep-{quantity.name.replace('_', '-')}", caption + cut, figure)
 
 
 def _curve(points: Sequence[Point], key: Axis, label: str, quantity: Quantity) -> list[Mean]:
@@ -114,7 +116,7 @@ def _fit(axes: Axes, values: Sequence[float], is_cost: bool, key: Axis) -> None:
         keep_to_percent(axes)
     elif axes.get_yscale() == "linear":
         axes.set_ylim(0, max(axes.get_ylim()[1], max(values) * 1.08))
-    else:  # a band that reaches zero has no lower edge here
+    else:  # on a log scale, a band that reaches zero has no lower edge
         axes.set_ylim(bottom=max(axes.get_ylim()[0], min(values) / 3))
     if key.numbers:
         axes.update_datalim([(number, values[0]) for number in key.numbers])

@@ -9,13 +9,13 @@ from rich.style import Style
 
 from firma_net.views.terminal.output import to_ascii
 
-Point = tuple[float, float]  # in cells, whose centres are whole numbers
+Position = tuple[float, float]  # in cells, whose centres are whole numbers
 BRAILLE = 0x2800
 DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 
 
 class Canvas:
-    """Whatever falls outside is left out. A wide character's second cell holds an empty string."""
+    """Anything drawn outside the canvas is left out. A wide character's second cell holds an empty string."""
 
     def __init__(self, width: int, height: int) -> None:
         self.width, self.height = max(width, 0), max(height, 0)
@@ -23,7 +23,7 @@ class Canvas:
         self._styles = [[""] * self.width for _ in range(self.height)]
 
     def write(self, x: int, y: int, text: str, style: str = "") -> int:
-        """Returns the column after the text."""
+        """Writes `text`, and returns the column after it."""
         cells = _cells(text)
         if 0 <= y < self.height and 0 <= x < self.width:
             shown = cells[: self.width - x]
@@ -34,7 +34,7 @@ class Canvas:
         return x + len(cells)
 
     def write_if_free(self, x: int, y: int, text: str, style: str) -> bool:
-        """Only if all of `text` fits, and hides nothing but dim lines."""
+        """Writes `text` only if all of it fits and it hides nothing but dim lines. Returns whether it did."""
         end = x + cell_len(text)
         fits = 0 <= y < self.height and x >= 0 and end <= self.width
         if free := fits and set(self._styles[y][x:end]) <= {"", "dim"}:
@@ -42,14 +42,14 @@ class Canvas:
         return free
 
     def rule(self, y: int, title: str, style: str = "bold", note: str = "") -> None:
-        """A heading across the whole width."""
+        """Draws a heading across the whole width."""
         x = self.write(0, y, f"{title} ", style)
         if note and x + len(note) < self.width:
             x = self.write(x, y, f"{note} ", "dim")
         self.write(x, y, "─" * (self.width - x), "dim")
 
-    def line(self, points: Sequence[Point], style: str, pen: str = "") -> None:
-        """Join the points with dots, or with the character `pen`. Lines are drawn before any text."""
+    def line(self, points: Sequence[Position], style: str, pen: str = "") -> None:
+        """Joins the points with dots, or with the character `pen`. Draw all lines before any text."""
         dots = [(int(2 * x + 1), int(4 * y + 2)) for x, y in points]
         for (x0, y0), (x1, y1) in itertools.pairwise([*dots[:1], *dots]):
             steps = max(abs(x1 - x0), abs(y1 - y0), 1)
@@ -69,7 +69,7 @@ class Canvas:
             self._styles[row][column] = style
 
     def paste(self, x: int, y: int, other: "Canvas") -> None:
-        """`other` must fit."""
+        """Copies `other` onto this canvas, in which it must fit."""
         for row in range(other.height):
             self._characters[y + row][x : x + other.width] = other._characters[row]
             self._styles[y + row][x : x + other.width] = other._styles[row]
@@ -91,6 +91,6 @@ def _cells(text: str) -> list[str]:
     for character in text:
         if width := cell_len(character):
             cells += [character, ""][:width]
-        elif cells:  # an accent
+        elif cells:  # a combining accent joins the character before it
             cells[-1 if cells[-1] else -2] += character
     return cells

@@ -1,4 +1,4 @@
-"""Curves on axes with units. Time and bytes are logarithmic: protocols differ a thousandfold in them."""
+"""Draws curves on a canvas. Time and bytes have log scales, since protocols differ a thousandfold in them."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from typing import Self
 from rich.cells import cell_len
 
 from firma_net.units import FRACTION
-from firma_net.views.terminal.canvas import Canvas, Point
+from firma_net.views.terminal.canvas import Canvas, Position
 from firma_net.views.terminal.output import shorten
 
 Tick = tuple[float, str]
-Ticks = Sequence[Sequence[Tick]]  # the roundest first; later ranks fill the room that is left
+Ticks = Sequence[Sequence[Tick]]  # in ranks, the roundest first; later ranks fill the room that is left
 
 
 def _ticks(units: Sequence[tuple[str, float, int]], digits: Sequence[int]) -> list[Tick]:
-    """For each (unit, size, limit): digit × 10ⁿ of it, below the limit."""
+    """Returns ticks at digit × 10ⁿ of each unit, up to its limit. A unit is given as (name, size, limit)."""
     numbers = [digit * 10**power for power in range(6) for digit in digits]
     return [(n * size, f"{n} {unit}") for unit, size, limit in units for n in numbers if n < limit]
 
@@ -37,7 +37,7 @@ _PERCENT_STEPS = (1, 2, 5, 10, 20, 25, 30, 40, 50, 100)
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     low: float
     high: float
     ticks: Ticks
@@ -45,18 +45,18 @@ class Axis:
 
     @classmethod
     def of_amounts(cls, values: Sequence[float], ticks: Ticks) -> Self:
-        """At least a factor of ten, which always holds a tick."""
+        """Makes a log axis that spans at least a factor of ten, so that it always has a tick."""
         low = min(values) / 1.1
         return cls(low, max(max(values) * 1.1, low * 10), ticks)
 
     @classmethod
     def of_accuracies(cls, values: Sequence[float], rows: int) -> Self:
-        """Up to 100%, on the finest scale at which round percentages fall exactly on rows."""
+        """Makes an axis up to 100%, on the finest scale at which round percentages fall exactly on rows."""
         span = 100 * (1 - min(values)) - 1e-9
         _, step, apart = min(
-            (step / apart * (1 + apart / 20), step, apart)  # a little in favour of more labels
+            (step / apart * (1 + apart / 20), step, apart)  # the first term slightly favours more labels
             for step in _PERCENT_STEPS
-            for apart in range(1 + (rows > 4), min(rows, 6))
+            for apart in range(2 if rows > 4 else 1, min(rows, 6))
             if step / apart * (rows - 1) >= span
         )
         ticks = [(number / 100, f"{number}%") for number in range(100, -1, -step)]
@@ -68,7 +68,7 @@ class Axis:
         return (value - self.low) / (self.high - self.low)
 
     def visible(self, room: int, spacing: float) -> list[Tick]:
-        """The ticks that get `spacing` cells each, out of `room`."""
+        """Returns the ticks that are at least `spacing` cells apart on an axis of `room` cells."""
         chosen: list[Tick] = []
         for rank in self.ticks:
             if len(chosen) > 3:
@@ -86,16 +86,16 @@ class Curve:
     label: str
     letter: str
     colour: str
-    points: Sequence[Point]
+    points: Sequence[Position]
     pen: str = ""  # for a terminal with no braille or no colour
 
 
 def draw_chart(
     canvas: Canvas, curves: Sequence[Curve], x_ticks: Ticks, *, target: float | None = None
 ) -> None:
-    """Below a heading in row 0. With a `target`, y is an accuracy, and otherwise bytes.
+    """Draws from row 1, under the caller's heading. With a `target`, y is an accuracy, and otherwise bytes.
 
-    A curve with no x above zero, as `local` has no bytes, is a level line at its last accuracy.
+    A curve with no x above zero, such as `local` against bytes, is a horizontal line at its last accuracy.
     """
     rows = canvas.height - 2
     xs = [x for curve in curves for x, _ in curve.points if x > 0]
@@ -103,25 +103,28 @@ def draw_chart(
     if not ys:
         canvas.write(2, 1 + rows // 2, "nothing to draw yet", "dim")
         return
-    across = Axis.of_amounts(xs or [1], x_ticks)
-    # Curves part near the top, so each one's first tenth may lie below the chart.
+    across = ChartAxis.of_amounts(xs or [1], x_ticks)
+    # Curves differ most near the top, so the axis need not cover the first tenth of each.
     later = [y for curve in curves for _, y in curve.points[len(curve.points) // 10 :]]
-    up = Axis.of_amounts(ys, BYTES) if target is None else Axis.of_accuracies([*later, target], rows)
+    up = (
+        ChartAxis.of_amounts(ys, BYTES) if target is None else ChartAxis.of_accuracies([*later, target], rows)
+    )
     margin = 7 if target is None else 5
     plot = Canvas(canvas.width - margin, rows)
     columns = plot.width - 2  # the last is for a curve's letter
 
-    def place(x: float, y: float) -> Point:
+    def place(x: float, y: float) -> Position:
         return across.share(x) * columns, (1 - up.share(y)) * (rows - 1)
 
-    def draw_level(y: float, dash: float, style: str, pen: str) -> Point:
+    def draw_level(y: float, dash: float, style: str, pen: str) -> Position:
         start = place(across.low, y)
         for column in range(0, plot.width, 2):
             plot.line([(column - dash, start[1]), (column + dash, start[1])], style, pen)
         return start
 
     if target is not None:
-        target_row = round(draw_level(target, 0, "dim", "·" * any(curve.pen for curve in curves))[1])
+        target_pen = "·" if any(curve.pen for curve in curves) else ""
+        target_row = round(draw_level(target, 0, "dim", target_pen)[1])
     ends = []
     for curve in sorted(curves, key=lambda curve: any(x for x, _ in curve.points)):  # level lines go behind
         if points := [place(x, y) for x, y in curve.points if x > 0 and (y > 0 or target is not None)]:
@@ -148,8 +151,8 @@ def draw_chart(
             canvas.write_if_free(column - len(label) - 1, rows + 1, f" {label}┴", "none")
 
 
-def _name_ends(plot: Canvas, ends: Sequence[tuple[Curve, Point, str]]) -> None:
-    """Each curve ends in its letter, with its label beside that where there is room."""
+def _name_ends(plot: Canvas, ends: Sequence[tuple[Curve, Position, str]]) -> None:
+    """Writes each curve's letter at its end, and its label beside that where there is room."""
     taken: list[tuple[int, int]] = []
     for curve, (x, y), _ in ends:
         spots = [(round(x) + shift, round(y)) for shift in (0, 1, -1, -2, -3, -4, -5, -6, -7)]

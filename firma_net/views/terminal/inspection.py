@@ -1,4 +1,4 @@
-"""What `inspect` prints."""
+"""Prints what `inspect` found: the class mix, the ring's order, the messages and the mixing."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,24 +6,30 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from rich.cells import cell_len
 from rich.console import Console
+from rich.text import Text
 
-from firma_net.studies.inspection import ROUND, Client, Inspection
+from firma_net.results.records import WARM_UP
+from firma_net.studies.inspection import ROUND, WHOLE_RUN, Client, Inspection
 from firma_net.units import format_bytes
+from firma_net.views.budgets import planned_length
 from firma_net.views.palette import colours
 from firma_net.views.terminal.output import pad, say, shorten, show
+from firma_net.views.terminal.tables import TableSection, label_cell, print_table
 from firma_net.views.text import counted, listed, percent, plain, server_bandwidth
 
 BARS = "▁▂▃▄▅▆▇█"
 MOST_CLIENTS = 240  # in the picture of the class mix
-ONE_COLUMN = 24  # more clients than this stand side by side
+MOST_IN_ONE_COLUMN = 24  # more clients than this are set in several columns
 WIDEST_NAME = 20
 INK = "#1f74d8"
+STAGE_NAMES = {ROUND: "a round", WARM_UP: "warm-up round 1", WHOLE_RUN: "the whole run"}
 
 
 def print_inspection(console: Console, title: str, found: Inspection) -> None:
     clients = found.clients
     train, test = sum(c.train_samples for c in clients), sum(c.test_samples for c in clients)
-    plan = f"{counted(len(clients), 'client')}, {counted(found.rounds, 'round')}, seed {found.seed}"
+    length = planned_length(found.rounds, found.duration)
+    plan = f"{counted(len(clients), 'client')}, {length}, seed {found.seed}"
     say(console, f"{plain(title)}: {plan}", "bold")
     say(console, f"{train:,} training and {test:,} test samples in {len(found.classes):,} classes")
     layers = f" ({plain(', '.join(found.head_layers))})" if any(found.head_layers) else ""
@@ -51,19 +57,19 @@ def _bar(height: float) -> str:
 def _print_class_mix(console: Console, found: Inspection) -> None:
     _heading(console, "Class mix")
     clients = found.clients[:: math.ceil(len(found.clients) / MOST_CLIENTS)]
-    classes, few = [plain(name) for name in found.classes], len(clients) <= ONE_COLUMN
+    classes, few = [plain(name) for name in found.classes], len(clients) <= MOST_IN_ONE_COLUMN
     names = [shorten(plain(client.name), WIDEST_NAME) for client in clients]
     name_width = max(6, *map(cell_len, names))
     notes = [_client_note(client, classes, few) for client in clients]
     note_heading = f"{'train':>7}{'test':>7}  commonest" if few else f"{'train':>7}"
     rest = name_width + 1 + max(map(cell_len, [note_heading, *notes]))
     room = max(console.width - rest, 10)
-    pooled = math.ceil(len(classes) / room)
-    starts = range(0, len(classes), pooled)
+    classes_per_bar = math.ceil(len(classes) / room)
+    starts = range(0, len(classes), classes_per_bar)
     counts = np.add.reduceat([client.class_counts for client in clients], starts, axis=1)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     cell = max(min(room // len(starts), max(3, 1 + max(map(cell_len, classes))), 13), 1) if few else 1
-    ruler, by_name = _ruler(classes, starts, cell)
+    ruler, by_name = _class_headings(classes, starts, cell)
 
     across = max((console.width + 3) // (rest + len(starts) * cell + 3), 1) if not few else 1
     down = math.ceil(len(clients) / across)
@@ -78,9 +84,10 @@ def _print_class_mix(console: Console, found: Inspection) -> None:
         show(console, pieces)
     key = [f"A full bar is {shares.max():.0%} of a client's training samples, and a blank is none."]
     if not by_name:
-        key += [f"Classes count from 0 in this order: {', '.join(classes[:6])}{', …' * (len(classes) > 6)}."]
-    if pooled > 1:
-        key += [f"Each bar stands for {pooled} classes."]
+        first_classes = classes if len(classes) <= 6 else [*classes[:6], "…"]
+        key += [f"Classes count from 0 in this order: {', '.join(first_classes)}."]
+    if classes_per_bar > 1:
+        key += [f"Each bar stands for {classes_per_bar} classes."]
     if len(clients) < len(found.clients):
         key += [f"These are {len(clients)} of the {len(found.clients):,} clients; --json has them all."]
     say(console, " ".join(key), "dim")
@@ -95,8 +102,8 @@ def _client_note(client: Client, classes: Sequence[str], in_full: bool) -> str:
     return f"{note} {client.test_samples:>6,}  {shorten(classes[top], 12)} ({share:.0%})"
 
 
-def _ruler(classes: Sequence[str], starts: range, cell: int) -> tuple[str, bool]:
-    """The bars' headings: the classes' names where those fit, and whether it is they or their numbers."""
+def _class_headings(classes: Sequence[str], starts: range, cell: int) -> tuple[str, bool]:
+    """Returns the bars' headings, and whether they are the classes' names. Numbers replace long names."""
     if starts.step == 1 and all(cell_len(name) <= max(cell - 1, 1) or cell > 6 for name in classes):
         return "".join(pad(shorten(name, max(cell - 1, 1)), cell) for name in classes), True
     width, every = len(starts) * cell, 1 if cell > len(str(len(classes))) else 5 if cell > 1 else 10
@@ -125,7 +132,7 @@ def _print_ring(console: Console, found: Inspection) -> None:
             continue
         stretches = np.array_split(ring.similarities, min(room, len(ring.order)))
         show(console, [(" " * 13, ""), ("".join(_bar(max(part.mean(), 1e-9)) for part in stretches), INK)])
-        show(console, [(" " * 13, ""), (_opening(names, room), "")])
+        show(console, [(" " * 13, ""), (_first_names(names, room), "")])
     users = [plain(protocol.label) for protocol in found.protocols if protocol.reorders]
     use = f"This order is used by {listed(users)}." if users else "No protocol here has `order: 2-opt`."
     say(console, f"2-opt saves {percent(found.ring_saving)} of the cost. {use}")
@@ -133,11 +140,11 @@ def _print_ring(console: Console, found: Inspection) -> None:
     say(console, key, "dim")
 
 
-def _opening(names: Sequence[str], room: int) -> str:
+def _first_names(names: Sequence[str], room: int) -> str:
     kept = list(names)
     while len(kept) > 1 and cell_len(", ".join(kept)) + 3 > room:
         kept.pop()
-    return ", ".join(kept) + ", …" * (len(kept) < len(names))
+    return ", ".join(kept if len(kept) == len(names) else [*kept, "…"])
 
 
 def _print_traffic(console: Console, found: Inspection, colour: Mapping[str, str]) -> None:
@@ -145,13 +152,22 @@ def _print_traffic(console: Console, found: Inspection, colour: Mapping[str, str
     rows = []
     for protocol in found.protocols:
         for traffic in protocol.traffic:
-            stage = {ROUND: "a round", "warm-up": "warm-up round 1"}.get(traffic.stage, traffic.stage)
-            sizes = format_bytes(traffic.message_bytes), format_bytes(traffic.busiest_node_bytes)
             rows.append(
-                [protocol.label, stage, f"{traffic.frame_bytes:,} B", f"{traffic.messages:,}", *sizes]
+                [
+                    protocol.label,
+                    STAGE_NAMES.get(traffic.stage, traffic.stage),
+                    f"{traffic.frame_bytes:,} B",
+                    f"{traffic.messages:,}",
+                    format_bytes(traffic.message_bytes),
+                    format_bytes(traffic.busiest_node_bytes),
+                ]
             )
-    _print_grid(console, ["protocol", "in", "frame", "messages", "bytes", "busiest node"], rows, colour)
+    headings = ["protocol", "in", "frame", "messages", "bytes", "busiest node"]
+    _print_by_protocol(console, headings, rows, colour, name_columns=2)
     key = "Frames are the largest of their stage, with no faults and before TCP's headers and resends."
+    if any(traffic.stage == WHOLE_RUN for protocol in found.protocols for traffic in protocol.traffic):
+        key += " A protocol with no rounds is counted over a whole run on the default network and processors;"
+        key += " `estimate` counts it on the scenario's."
     if scaled := [plain(protocol.label) for protocol in found.protocols if protocol.scaled_from_clients]:
         key += f" For {listed(scaled)}, a smaller run's round is multiplied up;"
         key += " `estimate` also counts any set-up and warm-up."
@@ -162,10 +178,13 @@ def _print_mixing(console: Console, found: Inspection, colour: Mapping[str, str]
     rows = [
         [
             protocol.label,
-            mixing.weights + "*" * mixing.in_use,
-            *(f"{mixing.round:,}", f"{mixing.retention:.3g}", f"{mixing.passes:,}"),
-            _below_one(mixing.spectrum.second_modulus),
-            *(f"{mixing.spectrum.far_weight:.2g}", f"{mixing.spectrum.true_retention:.3f}"),
+            f"{mixing.weights}*" if mixing.in_use else mixing.weights,
+            "last" if mixing.round is None else f"{mixing.round:,}",
+            f"{mixing.retention:.3g}",
+            f"{mixing.passes:,}",
+            _format_modulus(mixing.spectrum.second_modulus),
+            f"{mixing.spectrum.far_weight:.2g}",
+            f"{mixing.spectrum.true_retention:.3f}",
         ]
         for protocol in found.protocols
         for mixing in protocol.mixing
@@ -173,7 +192,7 @@ def _print_mixing(console: Console, found: Inspection, colour: Mapping[str, str]
     if rows:
         _heading(console, "Mixing")
         headings = ["protocol", "weights", "round", "retention", "passes", "modulus", "far side", "kept"]
-        _print_grid(console, headings, rows, colour)
+        _print_by_protocol(console, headings, rows, colour, name_columns=3)
         key = (
             "* is in use. Modulus: the second largest among one pass's eigenvalues; the lower, the sooner "
             "clients agree. After a round's passes, far side is the weight of the client across the ring, "
@@ -182,25 +201,20 @@ def _print_mixing(console: Console, found: Inspection, colour: Mapping[str, str]
         say(console, key, "dim")
 
 
-def _below_one(modulus: float) -> str:
-    """With enough digits to tell two moduli apart on a large ring, where all are nearly 1."""
+def _format_modulus(modulus: float) -> str:
+    """Writes enough digits to tell two moduli apart on a large ring, where all are nearly 1."""
     digits = 2 - math.floor(math.log10(1 - modulus)) if modulus < 1 - 1e-13 else 0
     return f"{modulus:.{max(digits, 4)}f}"
 
 
-def _print_grid(
-    console: Console, headings: list[str], rows: list[list[str]], colour: Mapping[str, str]
+def _print_by_protocol(
+    console: Console, headings: list[str], rows: list[list[str]], colour: Mapping[str, str], name_columns: int
 ) -> None:
-    """A label, a word and then figures. Labels that would not fit beside them get a line of their own."""
-    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
-    beside = sum(widths) + 2 * (len(widths) - 1) <= console.width
-
-    def rest(row: list[str]) -> str:
-        return "".join(f"  {pad(row[n], widths[n], right=n > 1)}" for n in range(1, len(row)))
-
-    show(console, [(pad(headings[0], widths[0]) * beside + rest(headings), "dim")])
-    for row, above in zip(rows, [None, *(row[0] for row in rows)], strict=False):
-        label, style = plain(row[0]) * (row[0] != above), f"bold {colour[row[0]]}"
-        if label and not beside:
-            show(console, [(label, style)])
-        show(console, [(pad(label, widths[0]) * beside, style), (rest(row), "")])
+    """Each row starts with a protocol's label, which is shown only in that protocol's first row."""
+    cells, previous = [], None
+    for label, *texts in rows:
+        name = Text() if label == previous else label_cell(label, f"bold {colour[label]}")
+        cells.append([name, *map(Text, texts)])
+        previous = label
+    dim_headings = [Text(heading, "dim") for heading in headings]
+    print_table(console, dim_headings, [TableSection(cells)], name_columns=name_columns)

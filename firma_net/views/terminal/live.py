@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import math
 import sys
 import threading
 import time
@@ -11,25 +10,28 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from firma_net.results.recorder import Watcher
-from firma_net.results.records import Outage, Round
+from firma_net.results.records import CLOCK, Outage, Round, RunInfo
 from firma_net.scenario.model import Scenario
+from firma_net.studies.progress import ROUNDING, ComparisonProgress, RunProgress, share_done
 from firma_net.units import format_bytes, format_seconds
+from firma_net.views.budgets import elapsed, finished_no_round
 from firma_net.views.terminal.output import show
-from firma_net.views.terminal.progress import Progress, Track
 from firma_net.views.text import node_name, percent, plain
 
-PAUSE = 0.125  # between two frames, at least
-DRAWING_SHARE = 0.02  # of one core: a frame that costs more is followed by a longer pause
-ESTIMATE_DELAY = 1.0  # an estimate that is over sooner would only make the screen flash
-ROUND_LINES, OUTAGE_LINES = 5, 3  # the most for each protocol
+PAUSE = 0.125  # the least time between two frames, in seconds
+DRAWING_SHARE = 0.02  # drawing takes at most this share of one core, so a costly frame means a longer pause
+ESTIMATE_DELAY = 1.0  # seconds before an estimate shows the dashboard, so that a short one does not flash
+PROGRESS_LINES, OUTAGE_LINES = 5, 3  # the most for each protocol
 
 
 @contextlib.contextmanager
 def watch(console: Console, title: str, scenario: Scenario, *, training: bool) -> Iterator[Watcher]:
-    """The watcher may be told of runs from any thread. The terminal is as it was when the block ends."""
-    progress, over = Progress(title, scenario, training=training), threading.Event()
+    """Gives a watcher that any thread may call. The terminal is restored when the block ends."""
+    progress, over = ComparisonProgress(scenario, training=training), threading.Event()
     view = _show_dashboard if console.is_terminal and not console.is_dumb_terminal else _print_lines
-    thread = threading.Thread(target=view, args=(console, progress, over), name="firma-net view")
+    thread = threading.Thread(
+        target=view, args=(console, plain(title), progress, over), name="firma-net view"
+    )
     thread.start()
     try:
         yield progress
@@ -38,7 +40,9 @@ def watch(console: Console, title: str, scenario: Scenario, *, training: bool) -
         thread.join()
 
 
-def _show_dashboard(console: Console, progress: Progress, over: threading.Event) -> None:
+def _show_dashboard(
+    console: Console, title: str, progress: ComparisonProgress, over: threading.Event
+) -> None:
     while not progress.current:  # until then, a download may be showing its own progress
         if over.wait(PAUSE):
             return
@@ -48,7 +52,7 @@ def _show_dashboard(console: Console, progress: Progress, over: threading.Event)
 
     from firma_net.views.terminal.dashboard import Dashboard
 
-    dashboard = Dashboard(progress)
+    dashboard = Dashboard(title, progress)
     live = Live(
         console=console, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
     )
@@ -64,8 +68,8 @@ def _show_dashboard(console: Console, progress: Progress, over: threading.Event)
 
 @contextlib.contextmanager
 def _prints_held(console: Console) -> Iterator[None]:
-    """What users' code prints would vanish with the dashboard's screen, so it is shown afterwards."""
-    console.file = console.file  # or it would follow sys.stdout
+    """Holds back what users' code prints until the dashboard closes, since its screen is then erased."""
+    console.file = console.file  # this pins the file, which would otherwise follow sys.stdout
     held = io.StringIO()
     try:
         with (
@@ -77,56 +81,79 @@ def _prints_held(console: Console) -> Iterator[None]:
         console.file.write(held.getvalue())
 
 
-def _print_lines(console: Console, progress: Progress, over: threading.Event) -> None:
-    """A line for each fifth of the rounds and for the first outages, however long a run takes."""
-    planned = progress.scenario.rounds
-    milestones = sorted({math.ceil(planned * part / ROUND_LINES) for part in range(1, ROUND_LINES + 1)})
-    with contextlib.suppress(SystemExit):  # which is how rich reports a closed pipe
-        for track in progress.tracks:
-            if not _await(track, 0, over) and not track.run:
+def _print_lines(console: Console, title: str, progress: ComparisonProgress, over: threading.Event) -> None:
+    """Prints a line for each fifth of a run and for its first outages, however long the run takes."""
+    with contextlib.suppress(SystemExit):  # rich raises it for a closed pipe
+        for number, (label, run_progress) in enumerate(progress.runs.items()):
+            while not (run_progress.recorder or run_progress.run or over.is_set()):
+                over.wait(PAUSE)
+            if not (run_progress.recorder or run_progress.run):
                 return
-            if track is progress.tracks[0]:
-                show(console, [(progress.title, "")])
-            for line in _lines(track, milestones, over):
-                show(console, [(f"{track.label}: {line}", "")])
+            if number == 0:
+                show(console, [(title, "")])
+            for line in _lines(run_progress, over):
+                show(console, [(f"{plain(label)}: {line}", "")])
 
 
-def _await(track: Track, rounds: int, over: threading.Event) -> bool:
-    """Whether the protocol gets through so many rounds."""
+def _lines(progress: RunProgress, over: threading.Event) -> Iterator[str]:
+    if not (recorder := progress.recorder):
+        yield "finished earlier, and taken from the folder"
+        return
+    outages_shown = 0
+    for record in _milestones(progress, over):
+        outages = [o for o in recorder.outages[:OUTAGE_LINES] if o.start <= record.simulated_seconds]
+        yield from map(_outage_line, outages[outages_shown:])
+        outages_shown = len(outages)
+        yield _progress_line(recorder.info, record)
+    if run := progress.run:
+        if run.stopped:
+            yield f"stopped: {plain(run.stopped)}"
+        elif finished_no_round(run):
+            yield f"finished no round in {format_seconds(run.simulated_seconds)}"
+
+
+def _milestones(progress: RunProgress, over: threading.Event) -> Iterator[Round]:
+    """Waits for the first record past each fifth of the run, and then for the last record of a whole run."""
+    previous = None
+    for part in range(1, PROGRESS_LINES):
+        record = _wait_for_share(progress, part / PROGRESS_LINES - ROUNDING, over)
+        if record and record != previous:
+            yield (previous := record)
+    while not (progress.run or over.is_set()):
+        over.wait(PAUSE)
+    if (run := progress.run) and not run.stopped and run.history and run.history[-1] != previous:
+        yield run.history[-1]
+
+
+def _wait_for_share(progress: RunProgress, share: float, over: threading.Event) -> Round | None:
+    """Returns the first record at which `share` of the run was done, or None if the run ends before that."""
+    recorder = progress.recorder
+    assert recorder
     while True:
-        last_look = track.run is not None or over.is_set()
-        if track.recorder and len(track.recorder.tracker.scored) >= rounds:
-            return True
-        if last_look:
-            return False
+        ended = progress.run is not None or over.is_set()
+        if recorder.progress >= share:
+            for record in recorder.history():
+                if share_done(recorder.info, record) >= share:
+                    return record
+        if ended:
+            return None
         over.wait(PAUSE)
 
 
-def _lines(track: Track, milestones: list[int], over: threading.Event) -> Iterator[str]:
-    if not track.recorder:
-        yield "finished earlier, and taken from the folder"
-        return
-    told = 0
-    for number in milestones:
-        if not _await(track, number, over):
-            break
-        record = track.recorder.history()[number - 1]
-        outages = [o for o in track.recorder.outages[:OUTAGE_LINES] if o.start <= record.simulated_seconds]
-        yield from map(_outage_line, outages[told:])
-        told = len(outages)
-        yield _round_line(record, milestones[-1])
-    if track.run and track.run.stopped:
-        yield f"stopped: {plain(track.run.stopped)}"
-
-
 def _outage_line(outage: Outage) -> str:
-    what = (
-        f"{node_name(outage.what)} went offline" if outage.kind == "offline" else f"cut: {plain(outage.what)}"
-    )
-    return f"{what} at {format_seconds(outage.start)}"
+    if outage.kind == "offline":
+        return f"{node_name(outage.what)} went offline at {format_seconds(outage.start)}"
+    return f"cut: {plain(outage.what)} at {format_seconds(outage.start)}"
 
 
-def _round_line(record: Round, planned: int) -> str:
-    accuracy = "" if record.accuracy is None else f"accuracy {percent(record.accuracy)}, "
-    costs = f"{format_seconds(record.simulated_seconds)}, {format_bytes(record.wire_bytes)} on the wire"
-    return f"round {record.round}/{planned}, {accuracy}{costs}"
+def _progress_line(info: RunInfo, record: Round) -> str:
+    parts = []
+    if record.phase != CLOCK:
+        parts.append(
+            f"round {record.round}/{info.planned_rounds}" if info.planned_rounds else f"round {record.round}"
+        )
+    if record.accuracy is not None:
+        parts.append(f"accuracy {percent(record.accuracy)}")
+    parts.append(elapsed(record.simulated_seconds, info.duration))
+    parts.append(f"{format_bytes(record.wire_bytes)} on the wire")
+    return ", ".join(parts)

@@ -1,4 +1,4 @@
-"""The ring or the star, with what each node is doing: a circle while the nodes fit on one, and then rows."""
+"""Draws the topology with each node's state: on a circle if the nodes fit on one, and otherwise in rows."""
 
 import math
 from collections import Counter
@@ -8,28 +8,28 @@ from rich.cells import cell_len
 
 from firma_net.results.node_stats import State
 from firma_net.results.recorder import Recorder
-from firma_net.views.terminal.canvas import Canvas, Point
+from firma_net.views.terminal.canvas import Canvas, Position
 from firma_net.views.terminal.output import shorten
 from firma_net.views.text import plain
 
-LOOKS = {
+MARKS = {
     State.COMPUTE: ("●", "training", "green"),
     State.TRANSFER: ("◆", "sending", "cyan"),
     State.WAITING: ("○", "waiting", "none"),
     State.OFFLINE: ("×", "offline", "bold red"),
 }
-LEAST_CIRCLE = 16  # columns; names get the rest
-SHAPES = {"ring": "ring", "star": "star", "graph": "own graph", "none": "no exchange"}
+LEAST_CIRCLE = 16  # the circle's least width; the nodes' names get the other columns
+TOPOLOGY_NAMES = {"ring": "ring", "star": "star", "graph": "own graph", "none": "no exchange"}
 
 
-class Nodes:
+class NodeDiagram:
     """The states at one moment, with the clients in the order that the ring has adopted."""
 
     def __init__(self, recorder: Recorder, *, ascii_only: bool) -> None:
         states, self._order = recorder.states(), recorder.order
         self._topology, self._names = recorder.info.topology, recorder.names
         self._clients = [states[client] for client in self._order]
-        self._server = states[-1] if self._topology == "star" else None
+        self._server = states[-1] if recorder.info.has_server else None
         self._pen = ":" if ascii_only else ""
 
     def draw(self, canvas: Canvas) -> None:
@@ -37,10 +37,10 @@ class Nodes:
             self._draw_rows(canvas)
 
     def draw_legend(self, canvas: Canvas) -> None:
-        """With the number of clients in each state, in as many rows as the canvas has."""
-        counts, across = Counter(self._clients), len(LOOKS) // canvas.height
+        """Draws each state's mark with its number of clients, in as many rows as the canvas has."""
+        counts, across = Counter(self._clients), len(MARKS) // canvas.height
         x = 0
-        for place, (state, (mark, word, style)) in enumerate(LOOKS.items()):
+        for place, (state, (mark, word, style)) in enumerate(MARKS.items()):
             x, y = place % across * 16 if canvas.height > 1 else x, place // across
             count = counts[state] if counts[state] < 10_000 else f"{counts[state] / 1000:.0f}k"
             text = f"{word} {count}" if canvas.width >= 15 * across else word
@@ -48,8 +48,8 @@ class Nodes:
             x = canvas.write(x + 2, y, text, "" if counts[state] else "dim") + 2
 
     def draw_strip(self, canvas: Canvas) -> None:
-        """All in one row, for a low window."""
-        x = canvas.write(0, 0, f"{SHAPES[self._topology]} ", "bold")
+        """Draws all nodes in one row, for a low window."""
+        x = canvas.write(0, 0, f"{TOPOLOGY_NAMES[self._topology]} ", "bold")
         if self._server is not None:
             x = self._write_server(canvas, x, 0) + 1
         named = [f"{plain(self._names[client])} " for client in self._order[: canvas.width]]
@@ -62,7 +62,7 @@ class Nodes:
 
     def _write_server(self, canvas: Canvas, x: int, y: int, name: str = " server") -> int:
         assert self._server is not None
-        mark, _, style = LOOKS[self._server]
+        mark, _, style = MARKS[self._server]
         return canvas.write(x, y, f"[{mark}]{name}", style)
 
     def _draw_circle(self, canvas: Canvas) -> bool:
@@ -74,8 +74,8 @@ class Nodes:
         wide = min(round(2.2 * tall), (canvas.width - 1) // 2 - longest - 1)
         centre = (canvas.width - 1) // 2, (canvas.height - 1) // 2
 
-        def at(turn: float) -> Point:
-            # Half a dot further out, so that no lone dot sticks out at an extreme.
+        def at(turn: float) -> Position:
+            # The radius is half a dot larger, so that no lone dot sticks out at the top or the sides.
             across, down = math.sin(math.tau * turn), -math.cos(math.tau * turn)
             return centre[0] + (wide + 0.25) * across, centre[1] + (tall + 0.125) * down
 
@@ -88,17 +88,17 @@ class Nodes:
             for spot, state in zip(spots, self._clients, strict=True):
                 if State.OFFLINE not in (state, self._server):
                     canvas.line(
-                        [centre, spot], LOOKS[state][2] if state == State.TRANSFER else "dim", self._pen
+                        [centre, spot], MARKS[state][2] if state == State.TRANSFER else "dim", self._pen
                     )
             self._write_server(canvas, centre[0] - 1, centre[1], "")
-            canvas.write(centre[0] - 4, centre[1] + 1, " server ", LOOKS[self._server][2])
+            canvas.write(centre[0] - 4, centre[1] + 1, " server ", MARKS[self._server][2])
         for (x, y), state in zip(spots, self._clients, strict=True):
             _mark(canvas, x, y, state)
         for (x, y), state, name in zip(spots, self._clients, names, strict=True):
             room = canvas.width - x - 1 if x >= centre[0] else x
             row = [other for other, height in spots if height == y]
             name = shorten(name, room - 1)
-            style = LOOKS[state][2] if state == State.OFFLINE else ""
+            style = MARKS[state][2] if state == State.OFFLINE else ""
             if x >= centre[0] and x == max(row):
                 canvas.write(x + 1, y, f" {name} ", style)
             elif x == min(row):
@@ -108,14 +108,17 @@ class Nodes:
         return True
 
     def _draw_rows(self, canvas: Canvas) -> None:
-        """A ring winds back and forth, and returns along the left edge. A star hangs from its server."""
+        """Draws a ring winding back and forth, or a star as a tree under its server."""
         top, across = int(self._server is not None), canvas.width - 3
         ring = self._topology == "ring"
-        most_rows = (canvas.height - top - 1) // (1 + ring) * (1 + ring)
+        most_rows = canvas.height - top - 1
+        if ring:  # it needs an even number of rows to return along the left edge
+            most_rows -= most_rows % 2
         step = 2 if len(self._clients) <= across // 2 * most_rows else 1
         states, group = self._grouped(across // step * most_rows)
         rows = math.ceil(len(states) / (across // step))
-        rows += ring and rows % 2
+        if ring:
+            rows += rows % 2
         length = math.ceil(len(states) / rows)
         right = 2 + length * step
         if self._server is not None:
@@ -133,15 +136,18 @@ class Nodes:
             canvas.write(2, top + rows, f"a mark is {group} clients", "dim")
 
     def _grouped(self, most: int) -> tuple[Sequence[State], int]:
-        """The commonest state of each stretch of clients. While outages are rare, none is outvoted."""
+        """Returns the commonest state in each of at most `most` groups of clients, and the groups' size.
+
+        While outages are rare, a group with any offline client is shown as offline.
+        """
         size = math.ceil(len(self._clients) / max(most, 1))
         rare = self._clients.count(State.OFFLINE) <= most / 10
         groups = [self._clients[start : start + size] for start in range(0, len(self._clients), size)]
         return [
-            State.OFFLINE if rare and State.OFFLINE in g else max(LOOKS, key=g.count) for g in groups
+            State.OFFLINE if rare and State.OFFLINE in g else max(MARKS, key=g.count) for g in groups
         ], size
 
 
 def _mark(canvas: Canvas, x: int, y: int, state: State) -> int:
-    mark, _, style = LOOKS[state]
+    mark, _, style = MARKS[state]
     return canvas.write(x, y, mark, style)

@@ -1,4 +1,4 @@
-"""Printing that suits the terminal at hand: its alphabet and its width."""
+"""Prints lines and paragraphs that suit the terminal's encoding and width."""
 
 import locale
 import re
@@ -7,10 +7,11 @@ from collections.abc import Iterable
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
+from rich.style import StyleType
 from rich.text import Text
 
-# One character for one, so that nothing moves.
-_ASCII = str.maketrans("─━│┤├┬┴└╭╮╰╯·…●◆○×■±▁▂▃▄▅▆▇█", "-=|+++++++++.~o>.x#~_,:-=+*#")
+# Each character is replaced by exactly one, so that columns stay aligned.
+_ASCII = str.maketrans("─━│┤├┬┴└╭╮╰╯–·…●◆○×■±▁▂▃▄▅▆▇█", "-=|+++++++++-.~o>.x#~_,:-=+*#")
 _UNIT = re.compile(r"(?<=\d) (?=(?:m?s|min|h|d|[kMGTP]?B|[kMG]?bit/s)\b)")
 
 
@@ -20,26 +21,27 @@ def is_ascii(console: Console) -> bool:
 
 
 def to_ascii(text: str) -> str:
-    """`text` in as many cells as before."""
+    """Converts `text` to ASCII of the same width."""
     text = text.translate(_ASCII)
     return text if text.isascii() else "".join(c if c.isascii() else "?" * cell_len(c) for c in text)
 
 
 def shorten(text: str, width: int) -> str:
-    """Cut in the middle, since long labels often differ only at the end."""
+    """Cuts the text in the middle, since long labels often differ only at the end."""
     if cell_len(text) <= width:
         return text
-    tail = set_cell_size(text[::-1], max(width - 1, 0) // 2)[::-1]
-    return set_cell_size(text, max(width - 1 - cell_len(tail), 0)) + "…" * (width > 0) + tail
+    if width <= 0:
+        return ""
+    tail = set_cell_size(text[::-1], (width - 1) // 2)[::-1]
+    return set_cell_size(text, width - 1 - cell_len(tail)) + "…" + tail
 
 
-def pad(text: str, width: int, *, right: bool = False) -> str:
-    space = " " * (width - cell_len(text))
-    return space + text if right else text + space
+def pad(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))
 
 
-def show(console: Console, pieces: Iterable[tuple[str, str]] = ()) -> None:
-    """Print one line of (text, style) pieces, neither wrapped nor cut."""
+def show(console: Console, pieces: Iterable[tuple[str, StyleType]] = ()) -> None:
+    """Prints one line of (text, style) pieces, neither wrapped nor cut."""
     convert = to_ascii if is_ascii(console) else str
     line = Text.assemble(*((convert(text), style) for text, style in pieces))
     line.rstrip()
@@ -47,7 +49,7 @@ def show(console: Console, pieces: Iterable[tuple[str, str]] = ()) -> None:
 
 
 def say(console: Console, paragraph: str, style: str = "", *, bullet: str = "") -> None:
-    """Print prose, with no line break between a figure and its unit."""
+    """Prints prose, with no line break between a figure and its unit."""
     width, indent = min(console.width, 100), " " * len(bullet)
     for line in textwrap.wrap(
         _UNIT.sub("\xa0", paragraph),

@@ -1,4 +1,4 @@
-"""A sweep as it goes: a live bar in a terminal, and elsewhere a line now and then."""
+"""Shows a sweep as it runs: a live bar on a terminal, and an occasional line anywhere else."""
 
 import math
 import time
@@ -12,16 +12,17 @@ from rich.table import Table
 from rich.text import Text
 
 from firma_net.studies.grid import Grid, describe
-from firma_net.studies.progress import Progress
+from firma_net.studies.progress import SweepProgress
 from firma_net.studies.tasks import Task
 from firma_net.units import format_seconds
+from firma_net.views.terminal.output import is_ascii, shorten, show, to_ascii
 from firma_net.views.text import counted, plain
 
 LINE_EVERY = 5.0  # seconds
 MOST_FAILURES_SHOWN = 20
 
 
-class SweepProgress(Progress):
+class SweepView(SweepProgress):
     def __init__(self, console: Console, grid: Grid, folder: Path) -> None:
         super().__init__()
         self._console, self._grid, self._folder = console, grid, folder
@@ -37,10 +38,10 @@ class SweepProgress(Progress):
 
     def began(self) -> None:
         size = f"{counted(len(self._grid.points), 'point')}, {counted(self._grid.seeds, 'seed')}"
-        stored = f", of which {self.stored:,} {'is' if self.stored == 1 else 'are'} stored" * bool(
-            self.stored
-        )
-        self._say(f"{size}: {counted(self.total, 'run')}{stored}, in {self._folder}")
+        runs = counted(self.total, "run")
+        if self.stored:
+            runs += f", of which {self.stored:,} {'is' if self.stored == 1 else 'are'} stored"
+        self._say(f"{size}: {runs}, in {self._folder}")
         if self.moved_aside:
             self._say(f"That folder held another sweep, whose results are now in {self.moved_aside}")
         if self._console.is_interactive:
@@ -54,7 +55,7 @@ class SweepProgress(Progress):
             self._say(f"{self._status()}; last: {_name(task)}")
 
     def _say(self, text: str) -> None:
-        self._console.print(plain(text), soft_wrap=True)
+        show(self._console, [(plain(text), "")])
 
     def _status(self) -> str:
         parts = [f"{self.done:,} of {counted(self.total, 'run')}"]
@@ -67,11 +68,16 @@ class SweepProgress(Progress):
     def _render(self) -> RenderableType:
         bar = Table.grid(padding=(0, 1))
         share = (self.stored + (self.total - self.stored) * self.share) / max(self.total, 1)
-        bar.add_row(ProgressBar(1, share, width=28), Text(self._status()))
-        lines = [
-            f"  {each.share:4.0%}  {plain(_name(each.task))}" for each in list(self.active) if each.recorder
-        ]
-        return Group(bar, *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in lines))
+        in_ascii = is_ascii(self._console)
+        bar.add_row(
+            Text(f"{share:4.0%}") if in_ascii else ProgressBar(1, share, width=28), Text(self._status())
+        )
+        lines = []
+        for active in list(self.active):
+            if active.recorder:
+                line = shorten(f"  {active.share:4.0%}  {plain(_name(active.task))}", self._console.width)
+                lines.append(Text(to_ascii(line) if in_ascii else line, "dim"))
+        return Group(bar, *lines)
 
 
 def _name(task: Task) -> str:
