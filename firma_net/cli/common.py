@@ -83,13 +83,17 @@ def read_draft(file: Path, assignments: Sequence[str]) -> "Draft":
     return Draft.read(file).changed(map(read_assignment, assignments))
 
 
+def default_folder(name: str) -> Path:
+    return Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+
+
 @contextlib.contextmanager
 def results_folder(out: Path | None, name: str) -> Iterator[Path]:
     """Gives `out`, or else makes a folder under runs/ at once, so that no other command takes its name."""
     if out:
         yield out
         return
-    folder = make_numbered_folder(Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    folder = make_numbered_folder(default_folder(name))
     try:
         yield folder
     finally:

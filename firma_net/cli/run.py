@@ -51,6 +51,7 @@ def run(
             # The checkpoint's name has no timestamp, so that the same command finds it again.
             state = Path(f"{(out or Path('runs', name)).absolute()}.checkpoint")
             work = partial(live.run_site, scenario, node, Peers.read(peers), state=state)
+            out = out or common.default_folder(name)  # it is made at the end, so a killed site leaves none
             scope = f"These figures are those of node {plain(node)} alone, and bytes are those that it sent"
         console = common.console_for(as_json)
         with (

@@ -11,6 +11,7 @@ from firma_net.units import format_bytes, format_seconds
 # The reasons why a run has no figure.
 NOT_REACHED, STOPPED_EARLY, NOT_TRAINED = "not reached", "stopped early", "not trained"
 EMPTY_ROUNDS, NOT_SCORED, DIVERGED = "empty rounds", "nobody scored", "diverged"
+NO_ROUND, NOBODY_TOOK_PART = "no round finished", "nobody took part"
 
 # The network model's measured errors, as shares; see docs/network.md.
 TIME_ERROR, BYTES_ERROR = 0.15, 0.02
@@ -33,7 +34,11 @@ class Metric:
         if run.stopped:
             return STOPPED_EARLY
         if self.is_cost and not self.to_target:
-            return EMPTY_ROUNDS if run.hollow else float(getattr(run, self.figure))
+            if run.finished_no_round:
+                return NO_ROUND
+            if run.too_many_empty_rounds:
+                return NOBODY_TOOK_PART if run.by_clock else EMPTY_ROUNDS
+            return float(getattr(run, self.figure))
         if not run.trained:
             return NOT_TRAINED
         if self.to_target:

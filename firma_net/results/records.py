@@ -133,6 +133,17 @@ class Run(RunInfo):
         return bool(self.history) and self.history[0].phase == CLOCK
 
     @property
+    def used_duration(self) -> bool:
+        """Whether the run ended because its time budget was over."""
+        if self.stopped or not self.duration:
+            return False
+        return self.simulated_seconds >= self.duration * (1 - 1e-9)  # a sum of times has rounding errors
+
+    @property
+    def finished_no_round(self) -> bool:
+        return self.used_duration and not self.history
+
+    @property
     def clients(self) -> tuple[NodeRecord, ...]:
         return self.nodes[:-1] if self.nodes[-1].node == "server" else self.nodes
 
@@ -161,8 +172,8 @@ class Run(RunInfo):
         return sum(not round.participants for round in self.history)
 
     @property
-    def hollow(self) -> bool:
-        """Whether so many rounds were empty that its time and bytes do not compare with a whole run's."""
+    def too_many_empty_rounds(self) -> bool:
+        """If so, its time and bytes do not compare with those of a run in which clients took part."""
         return self.empty_rounds > MAX_EMPTY * len(self.history)
 
     @property

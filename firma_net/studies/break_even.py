@@ -9,7 +9,6 @@ from itertools import combinations, pairwise
 from firma_net.results.metrics import SECONDS, Metric
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
-from firma_net.studies.progress import used_duration
 from firma_net.studies.verdict import Point, identity
 
 
@@ -91,7 +90,7 @@ def break_evens(points: Sequence[Point], axis: Axis, metric: Metric) -> list[Bre
     labels = list(dict.fromkeys(label for point in points for label in point.contenders(metric)))
     if metric is SECONDS:  # a time that a duration has cut off says nothing about where two times cross
         runs = [run for point in points for by_seed in point.runs.values() for run in by_seed.values()]
-        cut_off = {run.label for run in runs if used_duration(run)}
+        cut_off = {run.label for run in runs if run.used_duration}
         labels = [label for label in labels if label not in cut_off]
     return [_break_even(line, axis, metric, *pair) for pair in combinations(labels, 2)]
 

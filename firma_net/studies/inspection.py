@@ -20,17 +20,17 @@ from firma_net.protocols.mixing import Mixing
 from firma_net.protocols.options import Options
 from firma_net.protocols.ordering import RingOrder, compare_orders
 from firma_net.results.logs import Logs
-from firma_net.results.records import WARM_UP
+from firma_net.results.records import WARM_UP, Run
 from firma_net.runtime.federation import Federation, prepare
 from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 
 FORMAT = 1  # of the JSON
-MOST_MESSAGES = 30_000  # about a second's work. Past it, one round is scaled up from fewer clients
+MAX_MESSAGES = 30_000  # about a second's work. Past it, one round is scaled up from fewer clients
 FEWER_CLIENTS = 20
-MOST_CLIENTS = 20_000  # 2-opt takes time with their square
-MOST_COUNTS = 10_000_000
+MAX_CLIENTS = 20_000  # 2-opt takes time with their square
+MAX_COUNTS = 10_000_000
 SET_UP, ROUND, WHOLE_RUN = "set-up", "round", "whole run"
 
 
@@ -89,10 +89,10 @@ class Inspection:
 def inspect_scenario(scenario: Scenario) -> Inspection:
     federation = prepare(scenario, training=False)
     shards, sizes = federation.shards, federation.profile
-    if scenario.clients > MOST_CLIENTS or scenario.clients * len(shards.classes) > MOST_COUNTS:
+    if scenario.clients > MAX_CLIENTS or scenario.clients * len(shards.classes) > MAX_COUNTS:
         raise InputError(
             f"{scenario.clients:,} clients with {len(shards.classes):,} classes are too many to inspect; "
-            f"the limits are {MOST_CLIENTS:,} clients and {MOST_COUNTS:,} for clients times classes"
+            f"the limits are {MAX_CLIENTS:,} clients and {MAX_COUNTS:,} for clients times classes"
         )
     counts = np.array([shards.class_counts(client) for client in range(scenario.clients)])
     clients = [
@@ -139,7 +139,7 @@ def _traffic(federation: Federation, options: Options) -> tuple[list[StageTraffi
     """The stages, and the number of clients from which they were scaled up, if they were."""
     clients = federation.scenario.clients
     options, rounds = options.model_copy(update={"deadline": None}).sample_run(federation.scenario.rounds)
-    if options.planned_messages(clients, rounds) <= MOST_MESSAGES or options.name not in BUILT_IN:
+    if options.planned_messages(clients, rounds) <= MAX_MESSAGES or options.name not in BUILT_IN:
         return _measure(federation, options, clients, rounds), None
     measured = _measure(federation, options, FEWER_CLIENTS, rounds)
     messages = options.planned_messages(clients, rounds) - options.planned_messages(clients, rounds - 1)
@@ -154,30 +154,38 @@ def _traffic(federation: Federation, options: Options) -> tuple[list[StageTraffi
 
 
 def _measure(federation: Federation, options: Options, clients: int, rounds: int) -> list[StageTraffic]:
-    shards, names = federation.shards, federation.shards.names[:clients]
+    scenario, shards, names = federation.scenario, federation.shards, federation.shards.names[:clients]
     train, test = (replace(split, rows=split.rows[:clients]) for split in (shards.train, shards.test))
-    # Only a protocol with no rounds needs the duration, which could cut another's first rounds short.
-    duration = None if options.name in BUILT_IN else federation.scenario.duration
-    calm = replace(
+    fault_free = replace(
         federation,
-        scenario=Scenario(seed=federation.scenario.seed).model_copy(
-            update={"clients": clients, "rounds": rounds, "duration": duration}
-        ),
         shards=replace(shards, names=names, train=train, test=test),
         faults=Faults((), None, (), None, (*names, SERVER), 0),
     )
+    if options.name in BUILT_IN:  # its rounds depend on neither the network nor the duration
+        short = Scenario(seed=scenario.seed).model_copy(update={"clients": clients, "rounds": rounds})
+    else:
+        short = scenario.model_copy(update={"rounds": rounds})
+    run, rows = _logged_run(replace(fault_free, scenario=short), options)
+    if run.by_clock or run.finished_no_round:
+        _, rows = _logged_run(fault_free, options)
+        return [_total(WHOLE_RUN, rows)]
+    by_round = defaultdict(list)
+    for row in rows:
+        by_round[int(row["round"])].append(row)
+    stages = {SET_UP: 0} | {WARM_UP if r.phase == WARM_UP else ROUND: r.round for r in run.history}
+    return [
+        _total(stage, by_round[round]) for stage, round in stages.items() if by_round[round] or stage == ROUND
+    ]
+
+
+def _logged_run(federation: Federation, options: Options) -> tuple[Run, list[dict[str, str]]]:
+    """The run, and the rows of its messages.csv."""
     log = io.StringIO()
-    run = run_protocol(calm, options, None, logs=Logs(log, io.StringIO()))
+    run = run_protocol(federation, options, None, logs=Logs(log, io.StringIO()))
     if run.stopped:
         raise RunError(f"{options.label} stopped on a network with no faults: {run.stopped}")
     log.seek(0)
-    rows = defaultdict(list)
-    for row in csv.DictReader(log):
-        rows[int(row["round"])].append(row)
-    if run.by_clock:
-        return [_total(WHOLE_RUN, [row for own in rows.values() for row in own])]
-    stages = {SET_UP: 0} | {WARM_UP if r.phase == WARM_UP else ROUND: r.round for r in run.history}
-    return [_total(stage, rows[round]) for stage, round in stages.items() if rows[round] or stage == ROUND]
+    return run, list(csv.DictReader(log))
 
 
 def _total(stage: str, rows: list[dict[str, str]]) -> StageTraffic:

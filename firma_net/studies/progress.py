@@ -12,15 +12,7 @@ from firma_net.results.records import CLOCK, Round, Run, RunInfo
 from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Task
 
-ROUNDING = 1e-9  # the relative error that a sum of simulated times may have
 _COST_OF_AN_ESTIMATE = 0.02  # relative to that of a training
-
-
-def used_duration(run: Run) -> bool:
-    """Whether the run ended because its time budget was over."""
-    if run.stopped or not run.duration:
-        return False
-    return run.simulated_seconds >= run.duration * (1 - ROUNDING)
 
 
 def share_done(info: RunInfo, record: Round) -> float:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
-from firma_net.results.metrics import ACCURACY, NOT_REACHED, POOLED_ACCURACY, Metric, metrics_of
+from firma_net.results.metrics import ACCURACY, NOT_REACHED, POOLED_ACCURACY, SECONDS, Metric, metrics_of
 from firma_net.results.records import Run
 from firma_net.studies.intervals import Mean, mean_of, sampling_margin
 
 NO_COMMON_CLIENTS = "no client in common"
 
-Standing = Literal["established", "one seed", "unclear", "tie", "unopposed", "trivial", "none"]
+Standing = Literal["established", "one seed", "unclear", "tie", "unopposed", "trivial", "out of time", "none"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Verdict:
     unopposed    no rival has a figure in every seed
     tie          the best are within the test set's or the network model's noise of each other
     trivial      always answering the commonest class does as well, or reaches the target
+    out of time  on simulated time: the duration cut off the fastest, or one within the noise of it
     none         there is nothing to compare
     """
 
@@ -145,7 +146,12 @@ class Point:
             return Verdict("trivial", ranked)
         leads = {rival: self.lead(best, rival, metric) for rival in labels if rival != best}
         clear = {rival: lead for rival, (lead, noise) in leads.items() if (lead.value or 0) > noise}
-        if len(tied := tuple(label for label in ranked if label not in clear)) > 1:
+        tied = tuple(label for label in ranked if label not in clear)
+        if metric is SECONDS and any(
+            run.used_duration for label in tied for run in self.runs[label].values()
+        ):
+            return Verdict("out of time", ranked)
+        if len(tied) > 1:
             return Verdict("tie", ranked, tied)
         if len(clear) == len(leads) and all(
             lead.interval and lead.interval[0] > 0 for lead in clear.values()
@@ -243,6 +249,12 @@ def group(runs: Iterable[Run]) -> list[Point]:
         _, by_label = found.setdefault(identity(run.varied), (run.varied, {}))
         by_label.setdefault(run.label, {})[run.seed] = run
     return [Point(*point) for point in found.values()]
+
+
+def at_equal_time(runs: Iterable[Run]) -> bool:
+    """Whether every run that did not stop early used up its duration."""
+    whole = [run for run in runs if not run.stopped]
+    return bool(whole) and all(run.used_duration for run in whole)
 
 
 def labels_of(points: Sequence[Point]) -> list[str]:

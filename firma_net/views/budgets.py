@@ -2,15 +2,12 @@
 
 from collections.abc import Collection, Iterable
 
-from firma_net.results.metrics import SECONDS, Metric
 from firma_net.results.records import Run
-from firma_net.studies.progress import used_duration
-from firma_net.studies.verdict import Point
+from firma_net.studies.verdict import Point, at_equal_time
 from firma_net.units import format_seconds
 from firma_net.views.text import counted
 
 BY_CLOCK = "by clock"  # stands for the number of rounds of a protocol that has none
-OUT_OF_TIME = "out of time"  # stands for the verdict on times that a duration has set
 
 
 def runs_at(point: Point) -> list[Run]:
@@ -39,10 +36,6 @@ def rounds_finished(seeds: Collection[Run]) -> str:
     return f"{min(counts):,}" if len(set(counts)) == 1 else f"{min(counts):,} to {max(counts):,}"
 
 
-def finished_no_round(run: Run) -> bool:
-    return used_duration(run) and not run.history
-
-
 def stopping_place(run: Run) -> str:
     """Says how far a stopped run came, as in `after 2 of 9 rounds` or `at 1.20 s of 3.00 s`."""
     if run.planned_rounds and not run.by_clock:
@@ -54,26 +47,11 @@ def elapsed(seconds: float, duration: float | None) -> str:
     return f"{format_seconds(seconds)} of {format_seconds(duration)}" if duration else format_seconds(seconds)
 
 
-def at_equal_time(runs: Iterable[Run]) -> bool:
-    """Whether every run that did not stop early used up its duration."""
-    whole = [run for run in runs if not run.stopped]
-    return bool(whole) and all(map(used_duration, whole))
-
-
-def is_out_of_time(point: Point, metric: Metric) -> bool:
-    """Whether this is a verdict on time whose best used up the duration. It then shows no tie or lead."""
-    if metric is not SECONDS:
-        return False
-    return any(
-        used_duration(run) for label in point.verdict(metric).tied for run in point.runs[label].values()
-    )
-
-
 def duration_note(runs: Collection[Run]) -> str:
     """Explains what a duration means for a sweep's figures, if any run used one up."""
     if at_equal_time(runs):
         return "The runs used up their duration, so the protocols at each point are ranked at equal time."
-    if count := sum(map(used_duration, runs)):
+    if count := sum(run.used_duration for run in runs):
         return (
             f"{count:,} of {counted(len(runs), 'run')} ran out of time, and show the duration as their time."
         )

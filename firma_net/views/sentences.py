@@ -14,13 +14,12 @@ from firma_net.results.metrics import (
     Metric,
 )
 from firma_net.results.records import WARM_UP, Divergence, Run
-from firma_net.studies.progress import used_duration
 from firma_net.studies.verdict import Point, group
 from firma_net.units import FRACTION, format_seconds
-from firma_net.views.budgets import finished_no_round, is_out_of_time, stopping_place
+from firma_net.views.budgets import stopping_place
 from firma_net.views.text import counted, listed, node_name, percent, plain
 
-MOST_RECORDED = 6  # names for each protocol
+MAX_RECORDED = 6  # names for each protocol
 
 
 def verdict_sentences(runs: Sequence[Run]) -> list[str]:
@@ -32,18 +31,18 @@ def verdict_sentences(runs: Sequence[Run]) -> list[str]:
     if any(run.trained for run in runs):
         sentences = [_on_accuracy(point), *sentences, _on_target(point, runs[0].target_accuracy)]
     sentences = [sentence for sentence in sentences if sentence] or ["There is no winner to name."]
-    if any(map(used_duration, runs)):
+    if any(run.used_duration for run in runs):
         sentences.insert(0, _on_duration(runs))
     return [plain(sentence) for sentence in sentences]
 
 
 def _on_duration(runs: Sequence[Run]) -> str:
-    full = [run for run in runs if used_duration(run)]
+    full = [run for run in runs if run.used_duration]
     subject = "All" if len(full) == len(runs) > 2 else listed([run.label for run in full])
     sentence = f"{subject} ran for {format_seconds(full[0].duration or 0)}"
     if len(full) > 1:
         sentence += ", and are ranked at equal time"
-    sooner = [run for run in runs if not run.stopped and not used_duration(run)]
+    sooner = [run for run in runs if not run.stopped and not run.used_duration]
     if sooner:
         ends = [f"{run.label} ({format_seconds(run.simulated_seconds)})" for run in sooner]
         sentence += f"; {listed(ends)} ended sooner"
@@ -101,7 +100,7 @@ def _time_and_bytes(point: Point, time: Metric, size: Metric) -> str:
 def _on_costs(point: Point) -> str:
     verdict = point.verdict(SECONDS)
     if len(verdict.ranked) > 1:
-        if is_out_of_time(point, SECONDS):
+        if verdict.standing == "out of time":
             return f"{listed(point.verdict(BYTES).tied)} {_cost_phrase(point, BYTES)}."
         return f"{_time_and_bytes(point, SECONDS, BYTES)}."
     for label, seconds in verdict.ranked.items():
@@ -171,12 +170,13 @@ def _incidents_of(run: Run) -> Iterator[str]:
         yield f"the private head is {listed(layers, 9)}"
     if run.stopped:
         yield f"stopped {stopping_place(run)} ({plain(run.stopped)}), so not ranked"
-    if finished_no_round(run):
+    if run.finished_no_round:
         yield f"finished no round in {format_seconds(run.simulated_seconds)}"
     if run.empty_rounds:
         empty = f"{run.empty_rounds:,} of {counted(len(run.history), 'round')}"
         incident = "no client took part" if run.by_clock else f"no client took part in {empty}"
-        yield f"{incident}, so not ranked on cost" if run.hollow and not run.stopped else incident
+        unranked = run.too_many_empty_rounds and not run.stopped
+        yield f"{incident}, so not ranked on cost" if unranked else incident
     if dropped := _dropped_messages(run):
         yield f"full mailboxes dropped {counted(dropped, 'message')}"
     if (target := run.target_round) and target.phase == WARM_UP:
@@ -217,7 +217,7 @@ def sweep_incidents(runs: Sequence[Run]) -> list[str]:
     sentences = []
     for label, total in Counter(run.label for run in runs).items():
         own, of_all = [run for run in runs if run.label == label], f"of {counted(total, 'run')}"
-        if count := sum(map(finished_no_round, own)):
+        if count := sum(run.finished_no_round for run in own):
             sentences.append(f"{label}: finished no round within the duration in {count:,} {of_all}.")
         if dropped := [count for count in map(_dropped_messages, own) if count]:
             messages = counted(sum(dropped), "message")
@@ -233,12 +233,12 @@ def recorded_sentences(point: Point) -> list[str]:
         for run in runs.values():
             for name, summary in run.recorded_summary().items():
                 by_name[name].append(summary)
-        for name, seeds in list(by_name.items())[:MOST_RECORDED]:
+        for name, seeds in list(by_name.items())[:MAX_RECORDED]:
             count, mean, last = (_average([seed[key] for seed in seeds]) for key in ("count", "mean", "last"))
             averaged = f" (means of {len(seeds)} seeds)" if len(seeds) > 1 else ""
             sentences.append(f"{label} recorded {name}: mean {mean}, last {last}, count {count}{averaged}.")
-        if len(by_name) > MOST_RECORDED:
-            more = counted(len(by_name) - MOST_RECORDED, "more name")
+        if len(by_name) > MAX_RECORDED:
+            more = counted(len(by_name) - MAX_RECORDED, "more name")
             sentences.append(f"{label} recorded {more}; see summary.json.")
     return [plain(sentence) for sentence in sentences]
 

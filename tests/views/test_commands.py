@@ -94,7 +94,7 @@ def test_inspect_gives_the_order_and_spectrum_and_writes_nothing():
     "protocol", ["fibfl++", "fibfl-lean", "rdfl", {"name": "fedrep", "fraction": 0.5, "codec": "float16"}]
 )
 def test_inspects_bytes_a_round_are_those_of_a_run(protocol, most_messages, monkeypatch):
-    monkeypatch.setattr(inspection, "MOST_MESSAGES", most_messages)
+    monkeypatch.setattr(inspection, "MAX_MESSAGES", most_messages)
     monkeypatch.setattr(inspection, "FEWER_CLIENTS", 4)
     source = {"clients": 9, "rounds": 4, "protocols": [protocol]}
     *_, before, last = estimate(source).runs[0].history

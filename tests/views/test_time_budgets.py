@@ -97,6 +97,7 @@ def test_the_table_ranks_at_equal_time_and_calls_no_evaluation_a_round(results):
         assert part in text
     assert "last 5 rounds" not in text
     assert "tie on time" not in " ".join(verdict_sentences(results.runs))
+    assert results.verdict("simulated_seconds").standing == "out of time"
 
 
 def test_a_run_that_finishes_its_rounds_first_is_not_at_equal_time(source):
@@ -107,6 +108,7 @@ def test_a_run_that_finishes_its_rounds_first_is_not_at_equal_time(source):
 def test_a_run_with_no_finished_round_says_so(source):
     short = firma_net.estimate(source | {"duration": "10 ms"})
     assert "fedavg: finished no round in 10.0 ms." in printed(print_comparison, short)
+    assert "fedavg" not in short.verdict("message_bytes").ranked
 
 
 def test_incidents_of_a_run_with_no_rounds_name_none(results):
@@ -157,6 +159,12 @@ def test_inspect_shows_a_whole_run_and_the_last_round(source, width):
     assert max(map(len, tables.splitlines())) <= width
     assert re.search(r"free +the whole run", tables) and re.search(r"fibonacci\* +last", tables)
     assert all(f"{stage.frame_bytes:,} B" in tables for each in found.protocols for stage in each.traffic)
+
+
+def test_inspect_counts_a_whole_run_on_the_scenarios_network(source):
+    slow = source | {"network": {"uplink": "1 Mbit/s"}}
+    (whole,) = inspect_scenario(load_scenario(slow)).protocols[1].traffic
+    assert whole.message_bytes == firma_net.estimate(slow).runs[1].message_bytes
 
 
 def test_a_sweep_at_equal_time_ranks_nothing_on_time(source, tmp_path):

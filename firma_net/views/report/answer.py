@@ -8,7 +8,7 @@ from firma_net.results.metrics import ACCURACY, SECONDS, SECONDS_TO_TARGET, Metr
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.break_even import BreakEven, break_evens
-from firma_net.studies.verdict import Point, group, labels_of
+from firma_net.studies.verdict import Point, at_equal_time, group, labels_of
 from firma_net.views import budgets
 from firma_net.views.report.strip import MARKED_CROSSINGS
 from firma_net.views.sentences import cautions, incidents, sweep_incidents, verdict_sentences
@@ -19,7 +19,7 @@ _WITH_NO_LEADER = {
     "tie": "the best tie within the noise",
     "trivial": "always answering the commonest class does as well",
     "none": "there is nothing to compare",
-    budgets.OUT_OF_TIME: "the best run out of time",
+    "out of time": "the best run out of time",
 }
 
 
@@ -42,7 +42,7 @@ def by_importance(points: Sequence[Point], metrics: Sequence[Metric]) -> list[Me
     Runs at equal time are ranked on accuracy first, and not on time at all. For others the time to the target
     comes first, or the whole time if fewer than half of the points can be compared on that.
     """
-    if budgets.at_equal_time(run for point in points for run in budgets.runs_at(point)):
+    if at_equal_time(run for point in points for run in budgets.runs_at(point)):
         first, metrics = ACCURACY, [metric for metric in metrics if metric is not SECONDS]
     else:
         verdicts = [point.verdict(SECONDS_TO_TARGET) for point in points]
@@ -73,9 +73,8 @@ def of_sweep(points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Me
 
 
 def _tally(points: Sequence[Point], metric: Metric) -> str:
-    verdicts = [point.verdict(metric) for point in points if not budgets.is_out_of_time(point, metric)]
+    verdicts = [point.verdict(metric) for point in points]
     by_standing: Counter[str] = Counter(verdict.standing for verdict in verdicts)
-    by_standing[budgets.OUT_OF_TIME] = len(points) - len(verdicts)
     won = Counter(v.winner for v in verdicts if v.winner)
     ahead = Counter(v.leader for v in verdicts if v.leader and not v.winner)
 

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 
 from firma_net.results.metrics import ACCURACY, BYTES, SECONDS
 from firma_net.studies.intervals import Mean, mean_of
-from firma_net.studies.verdict import Point
-from firma_net.views.budgets import at_equal_time, runs_at
+from firma_net.studies.verdict import Point, at_equal_time
+from firma_net.views.budgets import runs_at
 from firma_net.views.report import style
 from firma_net.views.report.style import Chart, ProtocolStyle, ProtocolStyles
 from firma_net.views.text import listed, plain

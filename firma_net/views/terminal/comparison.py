@@ -19,7 +19,7 @@ from firma_net.views.terminal.output import say, shorten, show
 from firma_net.views.terminal.tables import WIDEST_LABEL, TableSection, label_cell, print_table
 from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
 
-MOST_DETAIL = 5
+MAX_DETAIL = 5
 
 
 class ComparisonRow(NamedTuple):
@@ -30,7 +30,7 @@ class ComparisonRow(NamedTuple):
 
 def print_comparison(console: Console, results: Results) -> None:
     """If the window is too low for all of it, the table leaves out its details, the least important first."""
-    for detail in range(MOST_DETAIL, -1, -1):
+    for detail in range(MAX_DETAIL, -1, -1):
         with console.capture() as capture:
             _print(console, results, detail)
         if capture.get().count("\n") < console.height:  # one line is the prompt's

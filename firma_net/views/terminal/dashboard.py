@@ -24,7 +24,7 @@ from firma_net.views.text import counted, node_name, percent, plain, server_band
 FULL_WIDTH, FULL_HEIGHT = 72, 16  # the room under the table that charts and a diagram of the nodes need
 CHART_WIDTH, CHART_HEIGHT = 26, 5  # the least for one chart
 STRIP_ROWS = 3  # a smaller window shows the nodes, their legend and the last outage in one row each
-MOST_CURVE_POINTS = 200
+MAX_CURVE_POINTS = 200
 COLUMNS = ("round", "accuracy", "time", "wire bytes", "time left")
 
 
@@ -44,17 +44,17 @@ class _Series:
         elif recorder := self.progress.recorder:
             tracker = recorder.tracker  # it is replaced once a protocol turns out to have rounds
             known = self._history[-1].round if self._history else 0
-            stale_above = known if known < MOST_CURVE_POINTS else known * 1.02
+            stale_above = known if known < MAX_CURVE_POINTS else known * 1.02
             if self._source is not tracker or len(tracker.scored) > stale_above:
                 self._source, self._history = tracker, thinned(recorder.history())
         return self._history
 
 
 def thinned(history: Sequence[Round]) -> Sequence[Round]:
-    """Keeps about MOST_CURVE_POINTS records, evenly spaced on a log scale."""
-    if len(history) <= MOST_CURVE_POINTS:
+    """Keeps about MAX_CURVE_POINTS records, evenly spaced on a log scale."""
+    if len(history) <= MAX_CURVE_POINTS:
         return history
-    numbers = {round(len(history) ** (step / MOST_CURVE_POINTS)) for step in range(MOST_CURVE_POINTS + 1)}
+    numbers = {round(len(history) ** (step / MAX_CURVE_POINTS)) for step in range(MAX_CURVE_POINTS + 1)}
     return [history[number - 1] for number in sorted(numbers)]
 
 

@@ -18,8 +18,8 @@ from firma_net.views.terminal.tables import TableSection, label_cell, print_tabl
 from firma_net.views.text import counted, listed, percent, plain, server_bandwidth
 
 BARS = "▁▂▃▄▅▆▇█"
-MOST_CLIENTS = 240  # in the picture of the class mix
-MOST_IN_ONE_COLUMN = 24  # more clients than this are set in several columns
+MAX_CLIENTS = 240  # in the picture of the class mix
+MAX_IN_ONE_COLUMN = 24  # more clients than this are set in several columns
 WIDEST_NAME = 20
 INK = "#1f74d8"
 STAGE_NAMES = {ROUND: "a round", WARM_UP: "warm-up round 1", WHOLE_RUN: "the whole run"}
@@ -56,8 +56,8 @@ def _bar(height: float) -> str:
 
 def _print_class_mix(console: Console, found: Inspection) -> None:
     _heading(console, "Class mix")
-    clients = found.clients[:: math.ceil(len(found.clients) / MOST_CLIENTS)]
-    classes, few = [plain(name) for name in found.classes], len(clients) <= MOST_IN_ONE_COLUMN
+    clients = found.clients[:: math.ceil(len(found.clients) / MAX_CLIENTS)]
+    classes, few = [plain(name) for name in found.classes], len(clients) <= MAX_IN_ONE_COLUMN
     names = [shorten(plain(client.name), WIDEST_NAME) for client in clients]
     name_width = max(6, *map(cell_len, names))
     notes = [_client_note(client, classes, few) for client in clients]
@@ -130,8 +130,8 @@ def _print_ring(console: Console, found: Inspection) -> None:
         if sum(cell_len(text) for text, _ in pieces) <= room:
             show(console, [(" " * 13, ""), *pieces])
             continue
-        stretches = np.array_split(ring.similarities, min(room, len(ring.order)))
-        show(console, [(" " * 13, ""), ("".join(_bar(max(part.mean(), 1e-9)) for part in stretches), INK)])
+        groups = np.array_split(ring.similarities, min(room, len(ring.order)))
+        show(console, [(" " * 13, ""), ("".join(_bar(max(part.mean(), 1e-9)) for part in groups), INK)])
         show(console, [(" " * 13, ""), (_first_names(names, room), "")])
     users = [plain(protocol.label) for protocol in found.protocols if protocol.reorders]
     use = f"This order is used by {listed(users)}." if users else "No protocol here has `order: 2-opt`."
@@ -165,9 +165,6 @@ def _print_traffic(console: Console, found: Inspection, colour: Mapping[str, str
     headings = ["protocol", "in", "frame", "messages", "bytes", "busiest node"]
     _print_by_protocol(console, headings, rows, colour, name_columns=2)
     key = "Frames are the largest of their stage, with no faults and before TCP's headers and resends."
-    if any(traffic.stage == WHOLE_RUN for protocol in found.protocols for traffic in protocol.traffic):
-        key += " A protocol with no rounds is counted over a whole run on the default network and processors;"
-        key += " `estimate` counts it on the scenario's."
     if scaled := [plain(protocol.label) for protocol in found.protocols if protocol.scaled_from_clients]:
         key += f" For {listed(scaled)}, a smaller run's round is multiplied up;"
         key += " `estimate` also counts any set-up and warm-up."

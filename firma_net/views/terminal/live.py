@@ -12,9 +12,9 @@ from rich.console import Console
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import CLOCK, Outage, Round, RunInfo
 from firma_net.scenario.model import Scenario
-from firma_net.studies.progress import ROUNDING, ComparisonProgress, RunProgress, share_done
+from firma_net.studies.progress import ComparisonProgress, RunProgress, share_done
 from firma_net.units import format_bytes, format_seconds
-from firma_net.views.budgets import elapsed, finished_no_round
+from firma_net.views.budgets import elapsed
 from firma_net.views.terminal.output import show
 from firma_net.views.text import node_name, percent, plain
 
@@ -108,7 +108,7 @@ def _lines(progress: RunProgress, over: threading.Event) -> Iterator[str]:
     if run := progress.run:
         if run.stopped:
             yield f"stopped: {plain(run.stopped)}"
-        elif finished_no_round(run):
+        elif run.finished_no_round:
             yield f"finished no round in {format_seconds(run.simulated_seconds)}"
 
 
@@ -116,7 +116,7 @@ def _milestones(progress: RunProgress, over: threading.Event) -> Iterator[Round]
     """Waits for the first record past each fifth of the run, and then for the last record of a whole run."""
     previous = None
     for part in range(1, PROGRESS_LINES):
-        record = _wait_for_share(progress, part / PROGRESS_LINES - ROUNDING, over)
+        record = _wait_for_share(progress, part / PROGRESS_LINES - 1e-9, over)  # allows for rounding
         if record and record != previous:
             yield (previous := record)
     while not (progress.run or over.is_set()):

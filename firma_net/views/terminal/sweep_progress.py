@@ -19,7 +19,7 @@ from firma_net.views.terminal.output import is_ascii, shorten, show, to_ascii
 from firma_net.views.text import counted, plain
 
 LINE_EVERY = 5.0  # seconds
-MOST_FAILURES_SHOWN = 20
+MAX_FAILURES_SHOWN = 20
 
 
 class SweepView(SweepProgress):
@@ -48,7 +48,7 @@ class SweepView(SweepProgress):
             self._live.start()
 
     def ended(self, task: Task, error: str | None) -> None:
-        if error is not None and self.failed <= MOST_FAILURES_SHOWN:
+        if error is not None and self.failed <= MAX_FAILURES_SHOWN:
             self._say(f"failed: {_name(task)}: {error.strip().splitlines()[-1]}")
         elif not self._live.is_started and time.monotonic() > self._last_line + LINE_EVERY:
             self._last_line = time.monotonic()

@@ -13,7 +13,7 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis, axes_of
 from firma_net.studies.findings import StudyResults
 from firma_net.studies.intervals import Mean
-from firma_net.studies.verdict import Point, group
+from firma_net.studies.verdict import Point, at_equal_time, group
 from firma_net.units import FRACTION, RATE, TIME, format_bytes
 from firma_net.views import budgets
 from firma_net.views.palette import colours
@@ -22,9 +22,9 @@ from firma_net.views.terminal.output import say, show
 from firma_net.views.terminal.tables import TableSection, fits, print_table, wrappable
 from firma_net.views.text import counted, plain
 
-MOST_POINTS_IN_FULL = 8  # a larger sweep shows the figures of only SAMPLED_POINTS
+MAX_POINTS_IN_FULL = 8  # a larger sweep shows the figures of only SAMPLED_POINTS
 SAMPLED_POINTS = 5
-MOST_LISTED = 8  # break-even values of one metric, or reasons for failures
+MAX_LISTED = 8  # break-even values of one metric, or reasons for failures
 
 
 def print_sweep(console: Console, results: StudyResults) -> None:
@@ -50,11 +50,11 @@ def _print_heading(console: Console, heading: str) -> None:
 
 
 def _print_list(console: Console, texts: Sequence[str]) -> None:
-    for text in texts[:MOST_LISTED]:
+    for text in texts[:MAX_LISTED]:
         for line in text.split("\n"):
             say(console, plain(line), bullet="  ")
-    if len(texts) > MOST_LISTED:
-        say(console, f"and {len(texts) - MOST_LISTED:,} more, in summary.json", bullet="  ")
+    if len(texts) > MAX_LISTED:
+        say(console, f"and {len(texts) - MAX_LISTED:,} more, in summary.json", bullet="  ")
 
 
 def _print_break_evens(console: Console, results: StudyResults) -> None:
@@ -81,13 +81,13 @@ class _SweepTables:
         self._points, self._axes, self._metrics = group(runs), axes_of(runs), metrics_of(runs)
         self._colours = colours([(run.label, run.protocol) for run in runs])
         self._shows_rounds = budgets.rounds_may_differ(runs)
-        self._equal_time = budgets.at_equal_time(runs)
+        self._equal_time = at_equal_time(runs)
         if self._equal_time:  # each point's title gives its duration
             self._metrics.remove(SECONDS)
 
     def print(self) -> None:
         console, points = self._console, self._points
-        shown = points if len(points) <= MOST_POINTS_IN_FULL else self._sample()
+        shown = points if len(points) <= MAX_POINTS_IN_FULL else self._sample()
         if len(shown) < len(points):
             _print_heading(console, f"{len(shown)} of {len(points):,} points; summary.json has them all")
         titles = ["", *self._metric_titles(), "busiest node"]
@@ -151,12 +151,10 @@ class _SweepTables:
         cells = []
         for metric in self._metrics:
             verdict = point.verdict(metric)
-            if budgets.is_out_of_time(point, metric):
-                cells.append(wrappable(budgets.OUT_OF_TIME, "dim"))
-            elif leader := verdict.leader:
+            if leader := verdict.leader:
                 cells.append(wrappable(plain(verdict.winner or f"({leader})"), self._colours[leader]))
             else:
-                cells.append(Text("–" if verdict.standing == "none" else verdict.standing, "dim"))
+                cells.append(wrappable("–" if verdict.standing == "none" else verdict.standing, "dim"))
         return cells
 
     def _leaders_by_range(self) -> Iterator[TableSection]:
