@@ -15,13 +15,8 @@ class Rounds:
     def __init__(
         self, index: int, config: RunConfig, model: ModelState, host: Host, mailbox: Mailbox
     ) -> None:
-        self._index, self._config, self._model, self._host, self._mailbox = (
-            index,
-            config,
-            model,
-            host,
-            mailbox,
-        )
+        self._index, self._config = index, config
+        self._model, self._host, self._mailbox = model, host, mailbox
         self.current = 0  # from 1; 0 before the first
         self.last = config.last_round
         self.phase = ""  # a name for this round in the record

@@ -107,8 +107,8 @@ def _call(factory: Callable[..., Any], sample_shape: tuple[int, ...], classes: i
 def _meanings(factory: Callable[..., Any]) -> dict[str, str]:
     """Maps the factory's arguments to keys of `_ARGUMENTS`.
 
-    Arguments are recognised by name. Required ones with other names get the feature count, then the class
-    count.
+    Arguments are recognised by name.
+    Required ones with other names get the feature count, and then the class count.
     """
     signature = inspect.signature(factory)
     meanings = {

@@ -114,9 +114,7 @@ class Faults:
         return [self._availability.file] if self._availability else []
 
     def outages(self, node: int) -> Iterator[TimeSpan]:
-        """Yields the node's outages in order, without overlap and perhaps forever. A permanent one ends at
-        inf.
-        """
+        """Yields the node's outages in order, without overlap. A permanent one ends at infinity."""
         name = self._names[node]
         sources: list[Iterable[TimeSpan]] = [self._dropouts.get(name, ())]
         if self._churn and name != SERVER:

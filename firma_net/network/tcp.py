@@ -108,10 +108,8 @@ class CongestionWindow:
         """
         seconds, self.late, rounds, self._size, self._room = self._finish(busy, segments)
         if self._size_after_loss:
-            self._size, self._threshold = (
-                self._size_after_loss,
-                0.75 * self._size_after_loss,
-            )  # as RFC 2861 keeps it
+            self._size = self._size_after_loss
+            self._threshold = 0.75 * self._size  # as in RFC 2861
             self._room, self._round_ends = 0.0, start + seconds + self.round_trip
         else:
             self._round_ends = start + self._wait + rounds * self.round_trip
@@ -147,9 +145,8 @@ def _queue_drops(round_trip: float, rate: float, segments: int, size: float) -> 
     full, tolerated = rate * round_trip, rate * (CODEL_TARGET + CODEL_INTERVAL)
     # A standing queue forms once the window fills the path, or one window outlasts CoDel's interval.
     unqueued = 2 * (full if full < tolerated else tolerated) - size
-    exposed = (
-        segments - 1 - tolerated - (unqueued if unqueued > 0 else 0.0)
-    )  # a lone segment is never dropped
+    # A lone segment is never dropped.
+    exposed = segments - 1 - tolerated - (unqueued if unqueued > 0 else 0.0)
     if exposed <= 0 or not round_trip:
         return 0.0, 0.0
 

@@ -92,9 +92,7 @@ class Recorder:
             if event.time > self.now:
                 self.now = event.time
             handler(event)
-        elif isinstance(
-            event, events.CutChanged
-        ):  # one may outlast all work, and is no part of the run's time
+        elif isinstance(event, events.CutChanged):  # a cut may outlast the run, so `now` stays
             self._note_outage(
                 ("cut", event.number), Outage(event.description, "cut", event.time), event.active
             )

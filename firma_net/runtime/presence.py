@@ -34,7 +34,10 @@ class Presence:
             self._update(range(self._clients))
 
     def set_isolated(self, node: int, isolated: bool) -> None:
-        (self.isolated.add if isolated else self.isolated.discard)(node)
+        if isolated:
+            self.isolated.add(node)
+        else:
+            self.isolated.discard(node)
         self._update([node])
 
     @property

@@ -253,7 +253,7 @@ def test_an_asynchronous_run_is_estimated_stored_and_swept(codec, tmp_path):
     for run, estimated in zip(trained.runs, firma_net.estimate(scenario).runs, strict=True):
         assert estimated.with_scores_of(run) == run
     assert firma_net.sweep(scenario, seeds=1, workers=0).runs == trained.runs
-    assert trained.verdict("simulated_seconds").standing == "tie"
+    assert trained.verdict("simulated_seconds").standing == "out of time"
 
 
 @pytest.mark.parametrize(

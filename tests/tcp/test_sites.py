@@ -58,6 +58,7 @@ def test_the_sites_results_add_up_to_the_simulation(federate, tmp_path):
             [own] = parts[client.node].nodes
             assert (own.accuracy, own.rounds_trained) == (client.accuracy, client.rounds_trained)
             assert (own.received_bytes > 0) == (client.received_bytes > 0)
+        assert sum(part.nodes[0].received_bytes for part in parts.values()) >= whole.message_bytes
         for number, round in enumerate(whole.history if whole.protocol != "fedavg-ft" else ()):
             assert fmean(parts[name].history[number].accuracy for name in "012") == round.accuracy
     assert firma_net.load(tmp_path / "server").summary() == sites["server"].summary()

@@ -181,7 +181,7 @@ def test_a_sweep_at_equal_time_ranks_nothing_on_time(source, tmp_path):
 
 
 def test_a_sweep_shows_no_tie_between_runs_that_ran_out_of_time(source):
-    sweep = firma_net.sweep(source | {"rounds": 3}, {"duration": ["10 ms", "1 s"]}, training=False)
+    sweep = firma_net.sweep(source | {"rounds": 3}, {"duration": ["200 ms", "1 s"]}, training=False)
     assert re.findall(r"ahead +(out of time|\(fedavg\)|tie)", printed(print_sweep, sweep)) == [
         "out of time",
         "(fedavg)",

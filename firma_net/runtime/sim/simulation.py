@@ -51,10 +51,8 @@ class Simulation:
         model = Network(clock, scenario.network, names, scenario.seed)
         self.network = SimNetwork(clock, model, recorder, scenario.network.failure_timeout)
         factory = NodeFactory(federation, monitor.options, monitor.first_weights)
-        speeds, samples = (
-            scenario.compute.speeds(names, scenario.seed),
-            [*map(len, federation.shards.train.rows), 0],
-        )
+        speeds = scenario.compute.speeds(names, scenario.seed)
+        samples = [*map(len, federation.shards.train.rows), 0]
         self.runners: list[NodeRunner] = []
         for node, transport in enumerate(self.network.transports):
             host = SimHost(
@@ -144,11 +142,8 @@ class Simulation:
 
     def _who_waits(self) -> str:
         """Empty if all who wait do so for a path to come back."""
-        stuck = [
-            r
-            for r, task in zip(self.runners, self._tasks, strict=True)
-            if not task.done() and r.mailbox.online
-        ]
+        unfinished = (runner for runner in self.runners if not self._tasks[runner.node.index].done())
+        stuck = [runner for runner in unfinished if runner.mailbox.online]
         if all(runner.rounds.isolated or runner.node.context.is_star_client for runner in stuck):
             return ""
 

@@ -78,10 +78,8 @@ class NodeProcess:
         start: control.Start = await self._commands.get()
         scenario = await asyncio.to_thread(load_scenario, json.loads(start.scenario))
         federation, digests = await asyncio.to_thread(share_of_joint_data, scenario, index)
-        names, addresses = (
-            federation.names,
-            {n: Address(LOOPBACK, port) for n, port in enumerate(start.ports)},
-        )
+        names = federation.names
+        addresses = {node: Address(LOOPBACK, port) for node, port in enumerate(start.ports)}
         with tempfile.TemporaryDirectory() as folder:  # the ssl module reads keys only from files
             write_keys(Path(folder), start.keys)
             credentials = Credentials.load(Path(folder), names[index])

@@ -135,11 +135,8 @@ class PeerLink:
     def adopt(self, connection: Connection) -> None:
         self.hang_up()
         endpoint, stale = self._endpoint, self._stale
-        self.connection, connection.on_bytes, self._charged = (
-            connection,
-            self.hear,
-            list(connection.wire_bytes()),
-        )
+        self.connection, connection.on_bytes = connection, self.hear
+        self._charged = list(connection.wire_bytes())
         self._listener = endpoint.spawn(self._listen(connection))
         self._missing = self._stale = self.departed = False
         self._set_given_up(False)
@@ -204,9 +201,8 @@ class PeerLink:
             self._charge_oldest(connection, delivered=True)
             self._endpoint.mailbox.on_ready(self._peer)
         elif tag == Tag.GOODBYE:
-            connection.write(
-                Tag.GOODBYE_ACK
-            )  # the other end hangs up, so that no unread byte is lost to a reset
+            # The other end hangs up, so that no unread byte is lost to a reset.
+            connection.write(Tag.GOODBYE_ACK)
             self.depart()
         elif tag == Tag.GOODBYE_ACK and self._endpoint.finished:
             self.depart()
@@ -215,16 +211,13 @@ class PeerLink:
             return tag == Tag.KEEP_ALIVE
         return True
 
-    async def _read_frame(self, connection: Connection, length: int) -> tuple[bytes, int]:
-        """The frame, and the wire bytes that came with it."""
+    async def _read_frame(self, connection: Connection, length: int) -> bytes:
         frame = await connection.read_payload(length)
         await self._path_is_up()
-        wire = connection.wire_bytes()[1] - self._charged[1]
-        self._charged[1] += wire
-        return frame, wire
+        return frame
 
     async def _receive_model(self, connection: Connection, length: int) -> None:
-        frame, _ = await self._read_frame(connection, length)
+        frame = await self._read_frame(connection, length)
         if not self._endpoint.on_model:
             raise FrameError("it sent a model to evaluate, which nobody here expects")
         self._endpoint.on_model(frame)
@@ -233,7 +226,10 @@ class PeerLink:
         endpoint, wire = self._endpoint, 0
         endpoint.emit(events.ReceiveBegan(endpoint.now(), endpoint.node, self._peer))
         try:
-            frame, wire = await self._read_frame(connection, length)
+            frame = await self._read_frame(connection, length)
+            # The kernel may have counted this frame earlier, with the handshake or another message.
+            wire = max(connection.wire_bytes()[1] - self._charged[1], length)
+            self._charged[1] += wire
         finally:
             endpoint.emit(events.ReceiveEnded(endpoint.now(), endpoint.node, self._peer, wire))
         with np.errstate(all="ignore"):

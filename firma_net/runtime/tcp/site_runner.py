@@ -49,9 +49,8 @@ class SiteRunner:
                 with contextlib.ExitStack() as stack:
                     trainer = await asyncio.to_thread(stack.enter_context, federation.trainer(workers))
                     stack.callback(self._await_saving)  # it may wait for the trainer's evaluations
-                    await _SiteRun(self, number, trainer, saved if number == saved.run else SavedState()).run(
-                        watcher
-                    )
+                    state = saved if number == saved.run else SavedState()
+                    await _SiteRun(self, number, trainer, state).run(watcher)
         finally:
             await cancel_all([serving])
             self._saver.shutdown()
@@ -89,10 +88,8 @@ class _SiteRun:
         self._monitor = RunMonitor(federation, self._options, trainer, site=self._index)
         self._tcp = TcpNode(federation, number, trainer, site.manager, self._emit, saved.weights)
         self._transport, self._runner = self._tcp.transport, self._tcp.runner
-        self._is_server, self._is_star_client = (
-            self._runner.node.is_server,
-            self._runner.node.context.is_star_client,
-        )
+        self._is_server = self._runner.node.is_server
+        self._is_star_client = self._runner.node.context.is_star_client
         self._model = saved.weights or self._monitor.first_weights  # as it was last evaluated
         self._trained_round: int | None = None  # of a star client's last training, unless that was undone
         self._reason: str | None = None
@@ -157,9 +154,8 @@ class _SiteRun:
 
     def _emit(self, event: events.Event) -> None:
         """A star's client is evaluated with its server's model, so its own rounds do not count."""
-        if self._is_star_client and isinstance(
-            event, events.RoundsBegan | events.RoundEnded | events.RoundsSkipped
-        ):
+        about_rounds = isinstance(event, events.RoundsBegan | events.RoundEnded | events.RoundsSkipped)
+        if self._is_star_client and about_rounds:
             return
         if isinstance(event, events.RoundsSkipped) and event.shared is None:
             event.shared, event.private = self._model.shared, self._model.private
@@ -197,9 +193,8 @@ class _SiteRun:
             fields = {WEIGHTS: ended.shared, "by_clock": ended.phase == CLOCK}
             frame = self._transport.newest_model = pack(Message(WEIGHTS, ended.round, 0, fields))
             for link in self._transport.links.values():
-                if link.connection and (
-                    last or link.connection.backlog < len(frame)
-                ):  # a slow client misses some
+                # A slow client misses some models, but never the last.
+                if link.connection and (last or link.connection.backlog < len(frame)):
                     link.connection.write(Tag.MODEL, frame)
 
     def _read_servers_model(self, frame: bytes) -> None:
