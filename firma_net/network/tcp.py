@@ -1,5 +1,6 @@
-"""The time that TCP's congestion control adds to a transfer. Sizes are in segments, rates in segments a
-second.
+"""The time that TCP's congestion control adds to a transfer.
+
+Sizes are in segments, and rates in segments a second.
 
 Slow start is stepped one round trip at a time. After a loss, congestion avoidance is a sawtooth, summed in
 closed form from one sampled loss to the next. Which segments are lost depends only on the random stream,
