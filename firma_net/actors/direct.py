@@ -50,10 +50,14 @@ class DirectChannel:
     async def receive(self) -> Message:
         """The oldest unread message from any peer. Use `asyncio.timeout` to wait for a limited time."""
         arrivals = self._channel.arrivals
-        # Another task may take the message that woke this one.
-        while await self._mailbox.until(self._has_news) and not arrivals:
-            if self._no_sender_left():
-                raise NoSenderLeft
+        self._context.rounds.note_exchange()
+        try:
+            # Another task may take the message that woke this one.
+            while await self._mailbox.until(self._has_news) and not arrivals:
+                if self._no_sender_left():
+                    raise NoSenderLeft
+        finally:  # also after a timeout, since the node then no longer stands still
+            self._context.rounds.set_isolated(False)
         message = arrivals.popleft().inbox.pop(0)
         self._context.rounds.note_heard([message.sender])
         return message
@@ -62,7 +66,6 @@ class DirectChannel:
         """It also reports when a node that needs a peer has none, as an exchange does."""
         context = self._context
         if self._channel.arrivals or self._no_sender_left():
-            context.rounds.set_isolated(False)
             return True
         peers = self._mailbox.peers.values()
         if not context.is_star_client:

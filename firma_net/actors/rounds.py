@@ -1,7 +1,7 @@
 """A node's rounds: their deadlines, catching up, and who took part. Nothing else writes this state."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection
 
 from firma_net.actors.config import Host, RunConfig
 from firma_net.actors.mailbox import Mailbox
@@ -24,7 +24,8 @@ class Rounds:
         self.catching_up = False  # the round is left unfinished, for a later one
         self.isolated = False
         self._next = 1
-        self._iterating = self._missed_deadline = self._exchanged = False
+        self.iterating = False  # the protocol has called `node.rounds()`
+        self._missed_deadline = self._exchanged = False
         self._taken: Vector | None = None
         self._participants: set[int] = set()
         # Clients that never speak have no rounds in common, unless the scenario counts them.
@@ -37,7 +38,7 @@ class Rounds:
 
     async def iterate(self) -> AsyncIterator[int]:
         loop, deadline, host = asyncio.get_running_loop(), self._config.deadline, self._host
-        self._iterating = True
+        self.iterating = True
         if not self._by_clock:
             host.emit(events.RoundsBegan(host.now(), self._index))
         while self._skip_missed_rounds() <= self.last:
@@ -54,13 +55,13 @@ class Rounds:
     def evaluate_by_clock(self, number: int) -> None:
         """The clock's `number`th evaluation, which only a node without common rounds reports."""
         evaluated = self._config.topology.is_evaluated(self._index, self._config.clients)
-        if evaluated and (self._by_clock or not self._iterating):
+        if evaluated and (self._by_clock or not self.iterating):
             self._end(number, CLOCK, self._needs_no_peer and self._model.has_trained)
             self._participants.clear()
 
     def follow(self, round: int) -> None:
         """A star's client is in its server's round, unless it counts rounds of its own."""
-        if not self._iterating:
+        if not self.iterating:
             self.current, self.catching_up, self._taken = round, False, None
 
     def resume_after(self, round: int) -> None:
@@ -69,9 +70,13 @@ class Rounds:
     def note_exchange(self) -> None:
         self._exchanged = True
 
-    def note_heard(self, peers: Iterable[int]) -> None:
+    def note_heard(self, peers: Collection[int]) -> None:
         """The protocol has been given these peers' values."""
         self._participants.update(peers)
+        server = self._config.clients
+        is_star_client = self._config.topology.has_server and self._index != server
+        if is_star_client and (clients := [peer for peer in peers if peer != server]):
+            self._host.emit(events.PeersHeard(self._host.now(), self._index, clients))
 
     def stop_waiting(self) -> None:
         self.overdue = True

@@ -13,16 +13,21 @@ LabelledArrays = tuple[NDArray[Any], NDArray[Any]]
 
 def gather_arrays(source: Mapping[Any, Any]) -> ArraysInMemory:
     given = {str(key): value for key, value in source.items() if value is not None}
+    columns: list[Any] = []  # of the first data frame
     if "train" not in given:
+        for key in sorted(
+            (key for key in given if key.lower().startswith("x")), reverse=True
+        ):  # x_train first
+            given[key] = _in_column_order(given[key], columns, key)
         return ArraysInMemory({key: _array(value, key) for key, value in given.items()})
     if unknown := given.keys() - {"train", "test"}:
         raise ValueError(f"beside 'train' there can only be 'test', not '{min(unknown)}'")
     arrays = {}
-    for part, data in given.items():
+    for part, data in sorted(given.items(), reverse=True):  # train first
         if (clients := _by_client(data)) is None:
-            arrays[f"x_{part}"], arrays[f"y_{part}"] = _pair(data, part)
+            arrays[f"x_{part}"], arrays[f"y_{part}"] = _pair(data, columns, part)
             continue
-        pairs = [_pair(own, f"{part}[{name!r}]") for name, own in clients.items()]
+        pairs = [_pair(own, columns, f"{part}[{name!r}]") for name, own in clients.items()]
         if len(shapes := {x.shape[1:] for x, _ in pairs}) > 1:
             raise ValueError(f"the clients' samples in {part} differ in shape: {sorted(shapes)}")
         if len({y.dtype.kind in "US" for _, y in pairs}) > 1:
@@ -64,7 +69,7 @@ def _by_client(data: object) -> Mapping[Any, object] | None:
     return dict(enumerate(data)) if _is_dataset(data[-1]) or _is_pair(data[-1]) else None
 
 
-def _pair(data: Any, where: str) -> LabelledArrays:
+def _pair(data: Any, columns: list[Any], where: str) -> LabelledArrays:
     if _is_dataset(data):
         items = [data[index] for index in range(len(data))]
         if not all(isinstance(item, list | tuple) and len(item) == 2 for item in items):
@@ -75,12 +80,34 @@ def _pair(data: Any, where: str) -> LabelledArrays:
             f"{where} must be a pair (x, y) or a Dataset with a length, such as a DataLoader's .dataset; "
             "or a list or mapping of those, one for each client"
         )
-    x, y = (np.atleast_1d(_array(side, where)) for side in data)
+    x = np.atleast_1d(_array(_in_column_order(data[0], columns, where), where))
+    y = np.atleast_1d(_array(data[1], where))
     if len(x) != len(y) or not len(x):
         raise ValueError(
             f"{where} has {len(x):,} samples and {len(y):,} labels; expected equal counts above zero"
         )
     return x, y
+
+
+def _in_column_order(x: Any, columns: list[Any], where: str) -> Any:
+    """Data frames are matched by their columns' names. The first one fills `columns`."""
+    if not hasattr(x, "columns"):
+        return x
+    own = list(x.columns)
+    if not columns:
+        columns += own
+    if own == columns:
+        return x
+    if differing := set(own) ^ set(columns):
+        name = min(map(str, differing))
+        raise ValueError(
+            f"{where} and the first data frame must have the same columns, but only one has '{name}'"
+        )
+    if len(set(own)) < max(len(own), len(columns)):
+        raise ValueError(
+            f"{where} cannot be matched with the first data frame, since a column's name repeats"
+        )
+    return x[columns]
 
 
 def _array(value: Any, where: str) -> NDArray[Any]:

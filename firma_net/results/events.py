@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, fields
 from typing import Any
 
+DIRECT = "direct"  # the kind of a message that was sent with `node.send`
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -118,6 +120,13 @@ class IsolationChanged(Event):
     """The node has found every peer gone and stands still, or one is back."""
 
     isolated: bool
+
+
+@dataclass(slots=True)
+class PeersHeard(Event):
+    """A star's client has been given other clients' values, which it may pass on to the server."""
+
+    peers: list[int]
 
 
 @dataclass(slots=True)

@@ -100,6 +100,11 @@ class Results:
     def load(cls, folder: str | Path) -> Self:
         """Read a stored run or sweep."""
         folder = Path(folder)
+        if folder.is_dir() and not (folder / SUMMARY).exists():
+            raise InputError(
+                f"{folder} is not a run folder, or not yet: it has no {SUMMARY}. "
+                "If the command that wrote it was cut short, run that again"
+            )
         try:
             summary = json.loads((folder / SUMMARY).read_text(encoding="utf-8-sig"))
             if summary["format"] not in range(1, FORMAT + 1):

@@ -45,12 +45,17 @@ class Recorder:
         self.info, self.names, self._shards, self._site = info, names, shards, site
         self.order: Sequence[int] = range(len(shards))  # the clients around the ring
         self.now = 0.0  # the time of the latest event
+        self.last_download = 0.0  # when a direct message last reached a client
         self.tracker = RoundTracker(len(shards), evaluations, self.totals)
         self.outages: list[Outage] = []
         self.stats = [NodeStats() for _ in names]
         # The one node that ends the rounds, where they are not all the clients' together.
         self._leader = len(shards) if site is None and info.has_server else site
         self._divergences: list[Divergence] = []
+        self._diverged: set[int] = set()  # in their latest training
+        self._heard: defaultdict[int, set[int]] = defaultdict(
+            set
+        )  # by a star's client, and not yet passed on
         self._values: list[RecordedValue] = []
         self._traffic: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])  # by the messages' round
         self._under_way: defaultdict[tuple[int, int], deque[events.MessageSent]] = defaultdict(deque)
@@ -71,6 +76,7 @@ class Recorder:
             events.TrainingEnded: self._training_ended,
             events.OutageBegan: lambda event: self._set_offline(event.node, True),
             events.OutageEnded: lambda event: self._set_offline(event.node, False),
+            events.PeersHeard: lambda event: self._heard[event.node].update(event.peers),
             events.RoundsBegan: self._rounds_began,
             events.DeadlineMissed: lambda event: self.tracker.set_late(event.node),
             events.RoundEnded: self._round_ended,
@@ -135,6 +141,8 @@ class Recorder:
         traffic[2] += event.wire_bytes
         self.stats[source].sent += event.wire_bytes
         self.stats[target].received += event.wire_bytes
+        if sent.kind == events.DIRECT and event.delivered and target < len(self._shards):
+            self.last_download = self.now
         if self._logs:
             self._logs.messages.write(
                 f"{self._row_start},{sent.round},{sent.step},{cell(sent.kind)},{self._cells[source]},"
@@ -173,6 +181,9 @@ class Recorder:
         self.stats[event.node].trained += 1
         if event.diverged:
             self._divergences.append(Divergence(self.names[event.node], event.round))
+            self._diverged.add(event.node)
+        else:
+            self._diverged.discard(event.node)
 
     def _settled(self, node: int) -> NodeStats:
         self.stats[node].settle(self.now)
@@ -220,9 +231,17 @@ class Recorder:
                 event.node, event.round, self.now, event.phase, took_part, event.evaluations
             )
         elif event.node == self._leader:
-            self.tracker.close_up_to(
-                event.round, self.now, event.phase, event.participants, event.evaluations
+            participants = (
+                self._contributors(event.participants) if self._site is None else event.participants
             )
+            self.tracker.close_up_to(event.round, self.now, event.phase, participants, event.evaluations)
+
+    def _contributors(self, senders: list[int]) -> list[int]:
+        """The clients whose trainings reached the server, by their own messages or through other clients."""
+        clients = list(senders)
+        for client in clients:
+            clients += self._heard.pop(client, ())
+        return sorted(set(clients) - self._diverged)
 
     def _rounds_skipped(self, event: events.RoundsSkipped) -> None:
         if self._leader is None:

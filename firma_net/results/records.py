@@ -182,10 +182,25 @@ class Run(RunInfo):
 
     @property
     def target_round(self) -> Round | None:
-        """The first round whose accuracy reached the target."""
+        """The first round whose accuracy reached the target.
+
+        A few clients can score well by chance, or on a model fitted to them alone. So a round that scored
+        under half of `most_clients_scored` counts only if the target then holds until that many are scored.
+        """
         # A mean of fractions that is the target on paper can fall short of it in the last bit.
-        floor = self.target_accuracy - 1e-12
-        return next((r for r in self.history if r.accuracy is not None and r.accuracy >= floor), None)
+        floor, enough, first = self.target_accuracy - 1e-12, self.most_clients_scored / 2, None
+        for round in self.history:
+            if round.accuracy is None or round.accuracy < floor:
+                first = None
+                continue
+            first = first or round
+            if round.clients_scored >= enough:
+                break
+        return first
+
+    @property
+    def most_clients_scored(self) -> int:
+        return max((round.clients_scored for round in self.history), default=0)
 
     def summary(self) -> dict[str, Any]:
         """This run's entry in `summary.json`."""

@@ -19,7 +19,8 @@ OUT_OF_TIME = "its duration is over"
 INTERRUPTED = "interrupted"
 NO_PATH = "the nodes that had not finished were offline or cut off for good"
 
-ENDLESS_TRAININGS = 50  # for each planned round: a protocol that has no rounds and gets this far will not end
+# For each planned round: a protocol that has no rounds and gets this far will not end.
+ENDLESS_TRAININGS, ENDLESS_DROPS = 50, 1000
 
 
 class RunMonitor:
@@ -44,6 +45,7 @@ class RunMonitor:
             self._handlers |= {
                 events.OutageBegan: lambda event: self.presence.set_offline(event.node, event.seconds),
                 events.OutageEnded: lambda event: self.presence.set_offline(event.node, 0),
+                events.MessageDropped: self._check_for_an_end,
                 events.NodeDied: lambda event: self.presence.set_offline(event.node, math.inf),
                 events.IsolationChanged: lambda event: self.presence.set_isolated(event.node, event.isolated),
             }
@@ -70,8 +72,13 @@ class RunMonitor:
     def _note_training(self, event: events.TrainingEnded) -> None:
         assert self._evaluator
         self._evaluator.note_head(event.node, event.private)
+        self._check_for_an_end(event)
+
+    def _check_for_an_end(self, event: events.Event) -> None:
+        stats = self.recorder.stats[event.node]
+        rounds_worth = stats.trained / ENDLESS_TRAININGS + stats.dropped / ENDLESS_DROPS
         unlimited = self.recorder.tracker.by_clock and not self.config.duration and self._site is None
-        if unlimited and self.recorder.stats[event.node].trained > ENDLESS_TRAININGS * self.config.last_round:
+        if unlimited and rounds_worth > self.config.last_round:
             raise RunError(
                 f"{self.options.label} has no rounds, and shows no sign of ending; "
                 "give the scenario a `duration`"
@@ -97,7 +104,9 @@ class RunMonitor:
             if self._evaluator and self._site is None:
                 pooled = self._evaluator.pooled_accuracies(tracker.accuracies)
         if len(tracker.scored) >= tracker.planned or (not reason and tracker.by_clock and tracker.scored):
-            return self.recorder.finish(tracker.seconds, None, pooled)
+            # What a server sends at the end of its last round arrives after that round.
+            end = max(tracker.seconds, self.recorder.last_download if self.config.topology.has_server else 0)
+            return self.recorder.finish(min(end, self.config.duration or math.inf), None, pooled)
         if reason == OUT_OF_TIME and self.config.duration:
             return self.recorder.finish(self.config.duration, None, pooled)
         reason = reason or f"the protocol ended after round {tracker.rounds_over}"

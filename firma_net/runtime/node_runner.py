@@ -106,9 +106,12 @@ class NodeRunner:
             with contextlib.suppress(NoSenderLeft):
                 await definition(self._options.name).function(self.node, self._options)
             await asyncio.sleep(0)  # for a task that failed just now
-        finally:  # also when the run is wound up, since the node may be waiting for what that task was to do
-            for task in filter(_error_is_unseen, failed):
-                task.result()
+        except (Exception, asyncio.CancelledError):
+            # A task's failure is the likelier cause, since the node may have waited for what it was to do.
+            if not any(map(_error_is_unseen, failed)):
+                raise
+        for task in filter(_error_is_unseen, failed):
+            task.result()
 
     def _failure(self, cause: str) -> RunError:
         when = f" in round {self.node.round}" if self.node.round else ""

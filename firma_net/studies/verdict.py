@@ -10,11 +10,20 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
-from firma_net.results.metrics import ACCURACY, NOT_REACHED, POOLED_ACCURACY, SECONDS, Metric, metrics_of
+from firma_net.results.metrics import (
+    ACCURACY,
+    NOT_REACHED,
+    POOLED_ACCURACY,
+    SECONDS,
+    SECONDS_TO_TARGET,
+    Metric,
+    metrics_of,
+)
 from firma_net.results.records import Run
 from firma_net.studies.intervals import Mean, mean_of, sampling_margin
 
-NO_COMMON_CLIENTS = "no client in common"
+NO_COMMON_CLIENTS, FEW_CLIENTS = "no client in common", "too few clients scored"
+ENOUGH_CLIENTS = 30  # so many can stand for any number
 
 Standing = Literal["established", "one seed", "unclear", "tie", "unopposed", "trivial", "out of time", "none"]
 
@@ -59,25 +68,51 @@ class Point:
     runs: Mapping[str, Mapping[int, Run]]
     # Views ask the same questions many times.
     _verdicts: dict[Metric, Verdict] = field(default_factory=dict, repr=False, compare=False)
-    _common: dict[int, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
+    _scored: dict[int, dict[str, frozenset[str]]] = field(default_factory=dict, repr=False, compare=False)
     _compared: dict[tuple[str, int], Run] = field(default_factory=dict, repr=False, compare=False)
 
-    def common_clients(self, seed: int) -> frozenset[str]:
-        """Those that every finished run of this seed has scored."""
-        if seed not in self._common:
-            scored = [
-                frozenset(client.node for client in runs[seed].scored_clients)
-                for runs in self.runs.values()
+    def _scored_clients(self, seed: int) -> dict[str, frozenset[str]]:
+        """By label, the clients scored in each run of this seed whose accuracy is compared.
+
+        A run that scored too few is left out if two others remain, since it would spoil their comparison.
+        """
+        if seed not in self._scored:
+            scored = {
+                label: frozenset(client.node for client in runs[seed].scored_clients)
+                for label, runs in self.runs.items()
                 if seed in runs and not isinstance(ACCURACY.read(runs[seed]), str)
-            ]
-            self._common[seed] = frozenset.intersection(*scored) if scored else frozenset()
-        return self._common[seed]
+            }
+            most = max(map(len, scored.values()), default=0)
+            kept = {label: clients for label, clients in scored.items() if not _too_few(len(clients), most)}
+            self._scored[seed] = kept if len(kept) > 1 else scored
+        return self._scored[seed]
+
+    def common_clients(self, seed: int) -> frozenset[str]:
+        """Those on which the accuracies of this seed are compared."""
+        scored = self._scored_clients(seed).values()
+        return frozenset.intersection(*scored) if scored else frozenset()
 
     def figure(self, run: Run, metric: Metric) -> float | str:
         """The run's figure as it is compared, or the reason why it has none."""
-        if isinstance(own := metric.read(run), str) or metric.is_cost:
+        if isinstance(own := metric.read(run), str):
             return own
+        if metric.to_target:
+            rivals = [runs[run.seed] for runs in self.runs.values() if run.seed in runs]
+            most = max((rival.most_clients_scored for rival in rivals if rival.communicates), default=0)
+            return FEW_CLIENTS if _too_few(run.most_clients_scored, most) else own
+        if metric.is_cost:
+            return own
+        if run.label not in self._scored_clients(run.seed):
+            return FEW_CLIENTS
         return metric.read(self._as_compared(run)) if self.common_clients(run.seed) else NO_COMMON_CLIENTS
+
+    def with_few_clients(self, metric: Metric) -> list[str]:
+        """The protocols that are not ranked on this metric, having scored too few clients in some seed."""
+        return [
+            label
+            for label, runs in self.runs.items()
+            if any(self.figure(run, metric) == FEW_CLIENTS for run in runs.values())
+        ]
 
     def _as_compared(self, run: Run) -> Run:
         if (key := (run.label, run.seed)) not in self._compared:
@@ -124,7 +159,7 @@ class Point:
         return [
             label
             for label, runs in self.runs.items()
-            if not metric.is_cost or all(run.communicates for run in runs.values())
+            if not metric.is_cost or any(map(_sends, runs.values()))
         ]
 
     def verdict(self, metric: Metric) -> Verdict:
@@ -198,16 +233,15 @@ class Point:
         return (first, second) if differs else None
 
     def scored_sets_differ(self) -> bool:
-        return any(
-            len(run.scored_clients) > len(self.common_clients(seed))
-            for runs in self.runs.values()
-            for seed, run in runs.items()
-            if not isinstance(ACCURACY.read(run), str)
-        )
+        seeds = {seed for runs in self.runs.values() for seed in runs}
+        return any(len(set(self._scored_clients(seed).values())) > 1 for seed in seeds)
 
     def _on_scores(self) -> Iterator[str]:
         if self.scored_sets_differ():
-            yield "Accuracies are compared on the clients that every protocol scored."
+            yield "Final accuracies are compared on the clients that every ranked protocol scored."
+        for metric, what in ((ACCURACY, "accuracy"), (SECONDS_TO_TARGET, "reaching the target")):
+            if labels := self.with_few_clients(metric):
+                yield f"Not ranked on {what}, having scored too few clients: {', '.join(labels)}."
         if labels := [label for label in self.runs if self.is_trivial(label, ACCURACY)]:
             yield f"No better than always answering the commonest class: {', '.join(labels)}."
 
@@ -222,8 +256,9 @@ class Point:
         lossy = best if metric.is_cost else rival
         if rival.label in verdict.tied or best.codec in (None, rival.codec) or lossy.codec == "float32":
             return None
+        one, other = sorted((best, rival), key=lambda run: (run.codec == "float32", run.label))
         return (
-            f"{best.label} sends {best.codec} and {rival.label} {rival.codec}, so the lead may be the "
+            f"{one.label} sends {one.codec} and {other.label} {other.codec}, so the lead may be the "
             "codec's; give both the same one."
         )
 
@@ -235,6 +270,16 @@ class Point:
         return not varied and any(
             self.verdict(metric).runner_up or self.verdict(metric).leader for metric in learnt
         )
+
+
+def _too_few(scored: int, most: int) -> bool:
+    """Whether so many clients cannot stand for the `most` that another protocol scored."""
+    return 2 * scored <= most and scored < min(most, ENOUGH_CLIENTS)
+
+
+def _sends(run: Run) -> bool:
+    """A run that was cut short may not have come to it."""
+    return run.communicates and bool(run.messages or run.stopped or run.used_duration)
 
 
 def identity(value: object) -> str:

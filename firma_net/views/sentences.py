@@ -16,7 +16,7 @@ from firma_net.results.metrics import (
 from firma_net.results.records import WARM_UP, Divergence, Run
 from firma_net.studies.verdict import Point, group
 from firma_net.units import FRACTION, format_seconds
-from firma_net.views.budgets import stopping_place
+from firma_net.views.budgets import runs_at, stopping_place
 from firma_net.views.text import counted, listed, node_name, percent, plain
 
 MAX_RECORDED = 6  # names for each protocol
@@ -70,6 +70,9 @@ def _on_accuracy(point: Point) -> str:
         return f"Only {best} has a final accuracy ({percent(score)})."
     what = "is the most accurate" if verdict.leader else "tie on accuracy, within the test set's noise"
     sentence = f"{listed(verdict.tied)} {what} ({_figures(point, ACCURACY)})"
+    if point.scored_sets_differ():
+        common = point.common_clients(runs_at(point)[0].seed)
+        sentence = f"On the {counted(len(common), 'client')} in common, {sentence}"
     if set(verdict.tied) - set(senders := point.contenders(SECONDS)) and senders:
         sentence += ", so none clearly beats training alone"
     pooled = point.verdict(POOLED_ACCURACY).ranked
@@ -77,7 +80,8 @@ def _on_accuracy(point: Point) -> str:
         own, other = (f"{label} {percent(pooled[label])}" for label in rivals)
         return f"{sentence}. The pooled test set disagrees on the order: {other}, {own}."
     if best in pooled:
-        return f"{sentence}. Pooled, {best} is first too ({percent(pooled[best])})."
+        rank = "is first too" if verdict.leader else "has the top score"
+        return f"{sentence}. Pooled, {best} {rank} ({percent(pooled[best])})."
     return f"{sentence}."
 
 
@@ -113,12 +117,14 @@ def _on_target(point: Point, target: float) -> str:
     verdict, goal = point.verdict(SECONDS_TO_TARGET), FRACTION.write(target)
     senders = point.contenders(SECONDS)
     reached = [label for label in point.runs if point.mean(label, SECONDS_TO_TARGET).value is not None]
+    ranked = "ranked " if point.with_few_clients(SECONDS_TO_TARGET) else ""
     if not senders or not reached:
-        return f"No protocol reaches {goal}." if senders else ""
+        return f"No {ranked}protocol reaches {goal}." if senders else ""
     if point.is_trivial(reached[0], SECONDS_TO_TARGET):
         return f"Always answering the commonest class reaches {goal}, so set a higher target_accuracy."
     if len(verdict.ranked) < 2 or not verdict.tied:
-        return f"{goal} is reached only by {listed(reached)}."
+        among = ", among those ranked" if ranked else ""
+        return f"{goal} is reached only by {listed(reached)}{among}."
     alone = [label for label in reached if label not in senders]
     aside = f"; {listed(alone)} gets there alone" if alone else ""
     return f"To reach {goal}, {_time_and_bytes(point, SECONDS_TO_TARGET, BYTES_TO_TARGET)}{aside}."
@@ -177,6 +183,8 @@ def _incidents_of(run: Run) -> Iterator[str]:
         incident = "no client took part" if run.by_clock else f"no client took part in {empty}"
         unranked = run.too_many_empty_rounds and not run.stopped
         yield f"{incident}, so not ranked on cost" if unranked else incident
+    if run.communicates and not run.messages and not run.stopped:
+        yield "sent no message"
     if dropped := _dropped_messages(run):
         yield f"full mailboxes dropped {counted(dropped, 'message')}"
     if (target := run.target_round) and target.phase == WARM_UP:

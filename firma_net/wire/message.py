@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from firma_net.results.events import DIRECT as DIRECT
+
 Vector = NDArray[np.float32]
 Fields = dict[str, Any]  # numbers, bytes and numpy arrays
 
@@ -13,8 +15,8 @@ Fields = dict[str, Any]  # numbers, bytes and numpy arrays
 WEIGHTS = "weights"  # the sender's shared weights, or the part of them that starts at the field `offset`
 UPDATE = "update"  # a change to the shared weights
 
-DIRECT = "direct"  # the kind of what `node.send` sends, and the channel that it uses by default
-RING, GRAPH, STAR = "ring", "graph", "star"  # the default channels of `Ring`, `Graph` and `Star`
+# The default channels of `Ring`, `Graph` and `Star`. That of `node.send` is DIRECT.
+RING, GRAPH, STAR = "ring", "graph", "star"
 
 
 @dataclass(slots=True)

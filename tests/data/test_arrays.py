@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from firma_net.data.load import client_names, fingerprint, load_shards
+from firma_net.data.memory import gather_arrays
 from firma_net.data.settings import DataSettings
 
 X = np.arange(40, dtype=np.float32).reshape(20, 2)
@@ -182,3 +183,17 @@ def test_a_fingerprint_follows_the_content(npz):
         DataSettings(source={"train": (x, Y.astype(str))}) for x in (X, np.asfortranarray(X), -X)
     )
     assert fingerprint(same) == fingerprint(copy) != fingerprint(other)
+
+
+def test_data_frames_are_matched_by_their_columns_names():
+    x, y = pd.DataFrame({"age": [30.0, 40.0], "dose": [1.0, 2.0]}), [0, 1]
+    swapped = x[["dose", "age"]]
+    for source in (
+        {"test": (swapped, y), "train": (x, y)},
+        {"train": [(x, y), (swapped, y)], "test": [(swapped, y), (x, y)]},
+        {"x_test": swapped, "y_test": y, "x_train": x, "y_train": y},
+    ):
+        arrays = gather_arrays(source)
+        assert all((arrays.read(key)[:, 0] >= 30).all() for key in ("x_train", "x_test"))
+    with pytest.raises(ValueError, match="only one has 'dose'"):
+        gather_arrays({"train": (x, y), "test": (x[["age"]], y)})

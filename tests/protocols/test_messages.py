@@ -182,6 +182,61 @@ def test_a_directed_graph_survives_churn(protocol, seed):
     assert run.stopped is None
 
 
+def test_a_directed_ring_that_a_client_leaves_for_good_stops_and_says_why(protocol):
+    run = Toy(protocol(DIRECTED), rounds=8, dropouts=[{"node": 1, "at": "0 s"}]).run().record
+    assert "cut off for good" in run.stopped
+
+
+TWO_LEVELS = """
+    async def mine(node, options: OnStar):
+        async for _ in node.rounds():
+            if node.is_server:
+                node.shared = (await node.receive())["weights"]
+                await node.send(0, node.shared)
+                continue
+            await node.train(options.training)
+            if node.index == 0:
+                await node.send(node.server, (node.shared + (await node.receive())["weights"]) / 2)
+                node.shared = (await node.receive())["weights"]
+                await node.send(1, node.shared)
+            else:
+                await node.send(0, node.shared)
+                node.shared = (await node.receive())["weights"]
+"""
+
+
+def test_a_client_behind_another_takes_part_and_gets_the_last_model(protocol):
+    scenario = {"clients": 2, "rounds": 3, "model": {"hidden": 8}, "protocols": [protocol(TWO_LEVELS)]}
+    (run,) = firma_net.simulate(scenario, workers=0).runs
+    assert [(round.participants, round.clients_scored) for round in run.history] == [(2, 2)] * 3
+    assert [round.messages for round in run.history] == [4, 8, 12]
+    assert run.message_bytes == pytest.approx(3 * run.history[0].message_bytes, rel=0.01)
+    assert run.simulated_seconds > run.history[-1].simulated_seconds + 2 * 0.020  # two hops
+
+
+def test_a_client_whose_receive_only_times_out_has_not_taken_part(protocol):
+    code = """
+        async def mine(node, options: JointOptions):
+            async for _ in node.rounds():
+                await node.train(options.training)
+                if node.index < 2:
+                    await node.send(1 - node.index, node.shared)
+                try:
+                    await asyncio.wait_for(node.receive(), 30)
+                except TimeoutError:
+                    pass
+    """
+    run = Toy(protocol(code), clients=3, rounds=2).run().record
+    assert [round.participants for round in run.history] == [2, 2]
+
+
+def test_nobody_takes_part_in_an_asynchronous_star_whose_trainings_all_diverge():
+    entry = {"name": FEDASYNC, "learning_rate": 1e30}
+    scenario = {"clients": 2, "duration": "0.5 s", "model": {"hidden": 8}, "protocols": [entry]}
+    (run,) = firma_net.simulate(scenario, workers=0).runs
+    assert run.divergences and run.accuracy is None
+
+
 @pytest.mark.parametrize(
     ("body", "why"),
     [
@@ -195,6 +250,8 @@ def test_a_directed_graph_survives_churn(protocol, seed):
         ("await node.receive()", "deadlocked: 0 waits"),
         ("await asyncio.gather(*[Ring(node).exchange(node.shared, offset=1)])", "'offset' is taken"),
         ("while True: await node.train(options.training)", "give the scenario a `duration`"),
+        ("while True: await node.send(1 - node.index, number=1)", "give the scenario a `duration`"),
+        ("while True: await asyncio.sleep(0)", "without letting simulated time pass"),
     ],
 )
 def test_a_mistake_is_named(protocol, body, why):

@@ -156,7 +156,7 @@ def test_accuracy_is_compared_on_the_clients_that_all_have():
     (point,) = group([run("star", accuracy=[0.9, 0.5, 0.8]), run("ring", accuracy=[0.8, None, 0.7])])
     assert point.verdict(ACCURACY).ranked == pytest.approx({"star": 0.85, "ring": 0.75})
     assert point.verdict(ACCURACY).leader == "star"
-    assert "the clients that every protocol scored" in point.cautions()[0]
+    assert "the clients that every ranked protocol scored" in point.cautions()[0]
 
 
 def test_nobody_wins_with_what_the_commonest_class_scores():
@@ -194,3 +194,43 @@ def test_a_break_even_counts_the_values_at_which_one_side_misses_the_target(whol
     runs += [run("star", seconds=whole_run, accuracy=0.5, x=x) for x in (1, 2)]
     sentence = break_even(runs, SECONDS_TO_TARGET).sentence()
     assert said in sentence and "in this range" not in sentence
+
+
+def rounds_of(base, *scores):
+    """`scores` are each round's accuracy and its number of clients."""
+    history = [
+        Round(n, "", n, n, n, n, 1, score, None, None, count) for n, (score, count) in enumerate(scores, 1)
+    ]
+    return replace(base, history=tuple(history))
+
+
+@pytest.mark.parametrize(
+    ("scores", "reached"),
+    [
+        ([(0.99, 1), (0.5, 2), (0.6, 5), (0.6, 8)], None),
+        ([(0.99, 1), (0.5, 2), (0.92, 3), (0.91, 4), (0.8, 8)], 3),
+        ([(0.8, 8), (0.91, 7), (0.85, 8)], 2),
+    ],
+)
+def test_a_few_clients_reach_the_target_only_if_it_then_holds(scores, reached):
+    target = rounds_of(run("a"), *scores).target_round
+    assert (target and target.round) == reached
+
+
+def test_a_protocol_that_scored_few_clients_does_not_win_on_the_target():
+    (point,) = group([rounds_of(run("few"), (0.95, 2)), rounds_of(run("all"), (0.5, 6), (0.95, 6))])
+    assert point.verdict(SECONDS_TO_TARGET).ranked == {"all": 2}
+    assert "Not ranked on reaching the target, having scored too few clients: few." in point.cautions()
+
+
+def test_a_third_protocol_with_few_clients_leaves_the_others_verdict_alone():
+    two = [run("a", accuracy=[0.99, 0.95, 0.95, 0.95]), run("b", accuracy=[0.99, 0.8, 0.8, 0.8])]
+    three = group([*two, run("few", accuracy=[1.0, None, None, None])])[0]
+    assert three.verdict(ACCURACY).ranked == group(two)[0].verdict(ACCURACY).ranked
+    assert three.verdict(ACCURACY).leader == "a"
+    assert "Not ranked on accuracy, having scored too few clients: few." in three.cautions()
+
+
+def test_a_protocol_that_sent_nothing_cannot_win_on_cost():
+    runs = [replace(run("mute", seconds=0.1), messages=0), run("a", seconds=1), run("b", seconds=2)]
+    assert verdict(runs)[1] == "a"

@@ -102,7 +102,7 @@ def test_it_says_when_nobody_beats_local(alone, unbeaten):
 
 def test_figures_that_read_the_same_are_a_tie():
     assert verdict([run("a", 0.8001), run("b", 0.8002, 10.001)]) == [
-        "b and a tie on accuracy, within the test set's noise (80.0%). Pooled, b is first too (80.0%).",
+        "b and a tie on accuracy, within the test set's noise (80.0%). Pooled, b has the top score (80.0%).",
         "a and b tie on time (10.0 s) and tie on bytes (1.00 MB).",
         "No protocol reaches 90%.",
     ]

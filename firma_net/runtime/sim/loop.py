@@ -9,6 +9,7 @@ from typing import Any
 
 from simpy.core import EmptySchedule
 
+from firma_net.errors import RunError
 from firma_net.network.clock import Clock
 from firma_net.runtime.node_runner import watch_task
 
@@ -42,21 +43,29 @@ class _Task(asyncio.Task[Any]):
 class SimulatedLoop(asyncio.AbstractEventLoop):
     """Timers wait on SimPy's queue. Whatever an event makes ready runs before the next event."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, nodes: int = 1) -> None:
         self._clock = clock
+        self._max_calls_at_once = 200_000 + 100 * nodes
         self._ready: deque[_Call] = deque()
         self._numbers = itertools.count()
 
     def run_until(self, over: Callable[[], object]) -> bool:
         """False if nothing was left to happen before a callback made `over` true."""
-        ready, step = self._ready, self._clock.step
+        ready, step, calls_at_once = self._ready, self._clock.step, range(self._max_calls_at_once)
         asyncio._set_running_loop(self)  # asyncio's own hook for other event loops
         try:
             while True:
-                while ready:
+                for _ in calls_at_once:
+                    if not ready:
+                        break
                     call = ready.popleft()
                     if call.callback:
                         call.context.run(call.callback, *call.args)
+                else:
+                    raise RunError(
+                        "a protocol loops without letting simulated time pass, "
+                        "as it does with `asyncio.sleep(0)` or `asyncio.timeout(0)`"
+                    )
                 if over():
                     return True
                 while not ready:

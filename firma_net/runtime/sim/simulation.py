@@ -46,7 +46,7 @@ class Simulation:
         scenario, names = federation.scenario, federation.names
         self._monitor, self._options = monitor, monitor.options
         self._clock = clock = Clock()
-        self._loop = SimulatedLoop(clock)  # type: ignore[abstract]  # it has no sockets
+        self._loop = SimulatedLoop(clock, len(names))  # type: ignore[abstract]  # it has no sockets
         self._faults = FaultDriver(federation.faults, self._loop)
         model = Network(clock, scenario.network, names, scenario.seed)
         self.network = SimNetwork(clock, model, recorder, scenario.network.failure_timeout)
@@ -85,6 +85,8 @@ class Simulation:
         try:
             if not self._loop.run_until(lambda: recorder.tracker.complete or self._over or stopping()):
                 self._explain_standstill()
+            elif self.runners[-1].node.is_server and not (self._reason or self._error or stopping()):
+                self._finish_downloads()
         except Exception as error:
             if isinstance(error, OSError | RunError) or self._options.name in BUILT_IN:
                 raise
@@ -100,9 +102,19 @@ class Simulation:
             raise RunError(f"{self._options.label} is deadlocked: {self._deadlock}")
         return self._reason
 
+    def _finish_downloads(self) -> None:
+        """The server has finished. What it sent last still reaches the clients, who may pass it on."""
+        clock, end = self._clock, self._monitor.config.duration or math.inf
+        senders = [r.node.index for r in self.runners if r.node.is_server or r.rounds.iterating]
+        while clock.peek() <= end and (busy := self.network.downloads(senders)):
+            for half in busy:
+                while half.moves_direct_message and clock.peek() <= end:
+                    clock.step()
+                    self._loop.run_until(lambda: True)
+
     def _wind_up(self) -> None:
         self.network.abort()
-        for task in self._tasks:
+        for task in sorted(asyncio.all_tasks(self._loop), key=hash):  # the protocols' own tasks too
             task.cancel()
         self._loop.run_until(lambda: True)
 
@@ -141,16 +153,16 @@ class Simulation:
         self._end(NO_PATH)
 
     def _who_waits(self) -> str:
-        """Empty if all who wait do so for a path to come back."""
+        """Empty if faults explain the wait: a node has lost all its peers, or a star its server."""
         unfinished = (runner for runner in self.runners if not self._tasks[runner.node.index].done())
         stuck = [runner for runner in unfinished if runner.mailbox.online]
-        if all(runner.rounds.isolated or runner.node.context.is_star_client for runner in stuck):
+        if any(r.rounds.isolated for r in stuck) or all(r.node.context.is_star_client for r in stuck):
             return ""
 
         def wait(runner: NodeRunner) -> str:
             peers = ", ".join(self.runners[peer].name for peer in runner.mailbox.awaited()[:5])
             when = f" in round {runner.node.round}" if runner.node.round else ""
-            return f"{runner.name} waits{when} for {peers or 'no peer'}"
+            return f"{runner.name} waits{when} for {peers or 'a message or a task'}"
 
         stuck.sort(key=lambda runner: not runner.node.is_server)
         return "; ".join(map(wait, stuck[:5])) + (f"; and {len(stuck) - 5} more" if len(stuck) > 5 else "")

@@ -8,6 +8,7 @@ Invariants:
 """
 
 from collections import deque
+from collections.abc import Iterable
 
 from firma_net.actors.mailbox import Mailbox
 from firma_net.errors import RunError
@@ -19,7 +20,7 @@ from firma_net.results.events import MessageEnded, MessageSent, PeerSilent, Tran
 from firma_net.results.recorder import Recorder
 from firma_net.wire.coder import Frame
 from firma_net.wire.frame import FrameError
-from firma_net.wire.message import Message
+from firma_net.wire.message import DIRECT, Message
 
 
 class SimNetwork:
@@ -41,6 +42,13 @@ class SimNetwork:
         """The run is over: charge what was sent of the frames still under way."""
         for connection in self._connections():
             connection.abort()
+
+    def downloads(self, senders: Iterable[int]) -> list["HalfConnection"]:
+        """Where a direct message from one of `senders` is moving to a client of a star."""
+        halves = (half for sender in senders for half in self.transports[sender].halves.values())
+        return [
+            half for half in halves if half.moves_direct_message and half.target is not self.transports[-1]
+        ]
 
     def _connections(self) -> list["SimConnection"]:
         return [
@@ -104,6 +112,10 @@ class HalfConnection:
         self.watching = False
         self.silence: Timer | None = None  # stays after it has run out, so that it runs out once
         source.halves[target.node] = self
+
+    @property
+    def moves_direct_message(self) -> bool:
+        return self.connection.flowing and any(message.kind == DIRECT for _, _, message in self.in_flight)
 
     def wake(self) -> None:
         if self.watching:

@@ -172,9 +172,9 @@ class LocalProcesses:
         return idle and not recorder.messages_under_way and self._now() > last_fault
 
     def _have_no_path(self, monitor: RunMonitor, running: set[int]) -> bool:
-        """Whether the nodes that end the rounds all stand still."""
+        """Whether a node that ends the rounds stands still, so that faults explain the wait."""
         leaders = {monitor.config.clients} if monitor.config.topology.has_server else running
-        return leaders <= monitor.presence.isolated and not monitor.options.deadline
+        return bool(leaders & monitor.presence.isolated) and not monitor.options.deadline
 
     def _now(self) -> float:
         return time.monotonic() - self._epoch

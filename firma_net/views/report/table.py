@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from firma_net.results.metrics import ACCURACY, BYTES, NOT_REACHED, SECONDS, Metric
+from firma_net.results.metrics import ACCURACY, BYTES, NOT_REACHED, POOLED_ACCURACY, SECONDS, Metric
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
@@ -66,7 +66,7 @@ def table_of(
             if alone:
                 if runs[0].stopped:
                     name += f" (stopped {budgets.stopping_place(runs[0])})"
-                cells = _figures_of(runs[0], ACCURACY in metrics)
+                cells = _figures_of(point, runs[0], ACCURACY in metrics)
             else:
                 cells = [_cell(point.mean(label, m), m.write, won=winners[m] == label) for m in metrics]
                 cells.append(_cell(mean_of(map(busiest_bytes, runs)), BYTES.write))
@@ -120,7 +120,7 @@ def _columns(trained: bool) -> list[tuple[str, str, Callable[[float], str]]]:
     ]
 
 
-def _figures_of(run: Run, trained: bool) -> list[SummaryCell]:
+def _figures_of(point: Point, run: Run, trained: bool) -> list[SummaryCell]:
     """A run that stopped early keeps its figures here, since its row says that it stopped."""
     summary = run.summary()
     cells = [
@@ -129,6 +129,10 @@ def _figures_of(run: Run, trained: bool) -> list[SummaryCell]:
         else SummaryCell(write(summary[key]))
         for _, key, write in _columns(trained)
     ]
+    if point.scored_sets_differ():  # the first two columns are the two accuracies
+        for column, metric in enumerate((ACCURACY, POOLED_ACCURACY)):
+            if not isinstance(score := point.figure(run, metric), str):
+                cells[column] = cells[column]._replace(aside=f"{percent(score)} in common")
     busiest = short(node_name(summary["busiest_node"] or ""), 16)
     return [*cells, SummaryCell(format_bytes(summary["busiest_node_bytes"]), busiest)]
 

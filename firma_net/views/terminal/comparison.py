@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from firma_net.results.folder import Results
-from firma_net.results.metrics import ACCURACY
+from firma_net.results.metrics import ACCURACY, POOLED_ACCURACY, Metric
 from firma_net.results.records import Run
 from firma_net.results.scores import STEADY_ROUNDS
 from firma_net.studies.verdict import Point, group
@@ -90,15 +90,11 @@ def _rows(results: Results, point: Point) -> list[ComparisonRow]:
                     "  clients scored", [f"{len(r.scored_clients):,} of {len(r.clients):,}" for r in runs]
                 )
             ]
-        if point.scored_sets_differ():
-            shared = [point.figure(run, ACCURACY) for run in runs]
-            name = f"  on the {len(point.common_clients(runs[0].seed)):,} in common"
-            rows += [
-                ComparisonRow(name, ["-" if isinstance(score, str) else percent(score) for score in shared])
-            ]
+        rows += _in_common(point, runs, ACCURACY)
         steps = "scores" if any(run.by_clock for run in runs) else "rounds"
         rows += [
             row("  on pooled test set", "pooled_accuracy", percent),
+            *_in_common(point, runs, POOLED_ACCURACY),
             row("  worst client", "worst_accuracy", percent, 2),
             row("  Gini", "gini", "{:.3f}".format, 4),
             row(f"  s.d., last {STEADY_ROUNDS} {steps}", "unsteadiness", lambda s: f"{100 * s:.2f} pt", 5),
@@ -126,6 +122,17 @@ def _rows(results: Results, point: Point) -> list[ComparisonRow]:
             row("  wire bytes", "wire_bytes_to_target", format_bytes, 5),
         ]
     return rows
+
+
+def _in_common(point: Point, runs: Sequence[Run], metric: Metric) -> list[ComparisonRow]:
+    """The scores that the verdict compares, if they are not the runs' own."""
+    if not point.scored_sets_differ():
+        return []
+    name = f"  on the {len(point.common_clients(runs[0].seed)):,} in common"
+    if metric is POOLED_ACCURACY:
+        name = "    of those in common"
+    scores = [point.figure(run, metric) for run in runs]
+    return [ComparisonRow(name, ["-" if isinstance(score, str) else percent(score) for score in scores])]
 
 
 def _rounds_cell(run: Run) -> str:
