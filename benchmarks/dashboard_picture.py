@@ -54,17 +54,14 @@ class FrameGrabber(ComparisonProgress):
         super().run_began(recorder)
         if recorder.info.topology != "ring":
             return
-        record = recorder.record
 
-        def record_and_draw(event):
-            record(event)
-            if isinstance(event, TrainingEnded):
-                states = set(recorder.states())
-                merit = list(self.runs).index(self.current), len(states)
-                if State.OFFLINE in states and merit >= self.merit:
-                    self.lines, self.merit = self.console.render_lines(self.dashboard), merit
+        def draw(event):
+            states = set(recorder.states())
+            merit = list(self.runs).index(self.current), len(states)
+            if State.OFFLINE in states and merit >= self.merit:
+                self.lines, self.merit = self.console.render_lines(self.dashboard), merit
 
-        recorder.record = record_and_draw
+        recorder.listen(TrainingEnded, draw)
 
 
 def ink(style):

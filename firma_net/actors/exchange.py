@@ -37,7 +37,8 @@ class Exchanger:
         self._stamp = NEVER
         self._offer: Offer | Message
         self._metadata = b""
-        self._future: asyncio.Future[Heard] | None = None
+        self._future: asyncio.Future[Heard] = asyncio.Future()  # of the latest exchange
+        self._future.cancel()
 
     async def _exchange_weights(self, weights: Vector, extra: Fields) -> Heard:
         fields = self._context.checked_fields({WEIGHTS: weights, **extra})
@@ -47,7 +48,10 @@ class Exchanger:
             )
             await self.charge_coding(weights.size * copies)
         heard = await self.step(Message(WEIGHTS, 0, 0, fields, self._targets is None))
-        return [message if message and message.kind == WEIGHTS else None for message in heard]
+        for side, message in enumerate(heard):
+            if message and message.kind != WEIGHTS:
+                heard[side] = None
+        return heard
 
     async def charge_coding(self, values: int) -> None:
         if not self._round_is_over():
@@ -55,7 +59,7 @@ class Exchanger:
 
     def step(self, offer: Offer | Message) -> Awaitable[Heard]:
         """One exchange: the same message for every peer, or one made for each."""
-        if self._waiting:
+        if not self._future.done():
             raise ValueError("an exchange is under way on this channel already; wait for it to end")
         if self._round_is_over():
             return self._mailbox.until(lambda: [None] * len(self._sides))
@@ -66,19 +70,12 @@ class Exchanger:
             self._stamp = round, 0
             self._begin_round()
         if isinstance(offer, Message):
-            (offer.round, offer.step), offer.metadata, offer.channel = (
-                self._stamp,
-                self._metadata,
-                self._channel.name,
-            )
+            offer.round, offer.step = self._stamp
+            offer.metadata, offer.channel = self._metadata, self._channel.name
         self._offer = offer
         self._rounds.note_exchange()
         self._future = self._mailbox.until(self._collect)
         return self._future
-
-    @property
-    def _waiting(self) -> bool:
-        return self._future is not None and not self._future.done()
 
     def _round_is_over(self) -> bool:
         """Past the deadline, a node still makes the round's first exchange, with whatever has arrived."""
@@ -90,6 +87,7 @@ class Exchanger:
 
     def _collect(self) -> Heard | None:
         channel, rounds, stamp = self._channel, self._rounds, self._stamp
+        queues, order = channel.queues, self.order
         heard: Heard = []
         complete, too_late, silence = True, False, False
         for target in self._targets or ():
@@ -97,13 +95,13 @@ class Exchanger:
         for side, places in enumerate(self._sides):
             value = None
             for place in places:
-                queue = channel.queues.get(self.order[place]) or channel.queue(self.order[place])
+                queue = queues.get(order[place]) or channel.queue(order[place])
                 for message in queue.inbox:
                     if (message.round, message.step) >= stamp:
+                        if message.round > stamp[0] and rounds.may_catch_up:
+                            return self._catch_up(queue)
                         value = message
                         break
-                if value and value.round > stamp[0] and rounds.may_catch_up:
-                    return self._catch_up(queue)
                 if not queue.peer.gone:
                     if queue.asked != stamp and self._targets is None:
                         queue.asked = stamp
@@ -117,7 +115,7 @@ class Exchanger:
                     break
                 silence = silence or not queue.peer.departed
             heard.append(value)
-        for queue in channel.queues.values():
+        for queue in queues.values():
             if queue.told < queue.request <= stamp:
                 self._tell(queue, None)
         isolated = silence and complete and not too_late and not any(heard) and self._stands_still()
@@ -144,7 +142,7 @@ class Exchanger:
 
     def _answer(self, queue: PeerQueue) -> None:
         # During an exchange `_collect` answers, after it has written to the peers that it waits for.
-        if self._waiting:
+        if not self._future.done():
             return
         if self._targets and queue.peer.index in self._targets:
             self._push(queue)

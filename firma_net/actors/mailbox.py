@@ -109,6 +109,7 @@ class Mailbox:
         self.new_coder = new_coder
         self._index, self._transport, self._validate, self._on_drop = index, transport, validate, on_drop
         self._cut_off = False  # a silence left it with no live connection, and nothing has come since
+        self._closing = False
         self._channels: dict[str, Channel] = {}
         self._waiters: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         transport.attach(self)
@@ -149,7 +150,8 @@ class Mailbox:
         if self.online and (answer := condition()) is not None:
             future.set_result(answer)
         else:
-            self._waiters = [*(w for w in self._waiters if not w[1].done()), (condition, future)]
+            self._waiters = [waiter for waiter in self._waiters if not waiter[1].done()]
+            self._waiters.append((condition, future))
         return future
 
     def check(self) -> None:
@@ -168,6 +170,7 @@ class Mailbox:
             waiting = (queue.outbox for peer in self.peers.values() if not peer.gone for queue in peer.queues)
             return None if any(waiting) else True
 
+        self._closing = True
         await self.until(flushed)
         self._transport.say_goodbye()
 
@@ -210,11 +213,14 @@ class Mailbox:
             queue.channel.arrivals.append(queue)
 
     def on_ready(self, index: int) -> None:
+        awaited = self._closing  # only `close` and a direct `send` wait for an outbox
         for queue in self.peers[index].queues:
             while queue.outbox and self._transport.ready(index):
                 message = queue.outbox.popleft()
                 self._transport.send(index, queue.coder.encode(message), message)
-        self.check()
+                awaited |= message.kind == DIRECT
+        if awaited:
+            self.check()
 
     def on_undelivered(self, index: int, messages: Iterable[Message]) -> None:
         """These were under way, oldest first, when the connection broke."""

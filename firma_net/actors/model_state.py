@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from firma_net.actors.config import Host
 from firma_net.learning.trainer import Trained, Training, Vector, Weights
 from firma_net.results.events import TrainingEnded
-from firma_net.wire.shape_only import ShapeOnlyArray
+from firma_net.wire.shape_only import ARRAYS
 
 
 class ModelState:
@@ -23,7 +22,7 @@ class ModelState:
         self.has_trained = False
         self.diverged_in: int | None = None  # the round of its latest training, if that was undone
         self._training = False
-        self._last_training = -1, 0  # its round, and how many went before it in that round
+        self._round, self._repeat = -1, 0  # the latest training's, and how many went before it in that round
 
     def assign(self, shared: Vector) -> None:
         if shared is self.shared and not isinstance(shared, np.ndarray):  # it has only a shape
@@ -36,9 +35,11 @@ class ModelState:
             shared.flags.writeable = False  # messages and evaluations that are under way may hold it
         self.shared = shared
 
-    def as_float32(self, vector: Any) -> Vector:
+    def as_float32(self, vector: object) -> Vector:
         """What a protocol gives as weights, or as a change to them."""
-        if not isinstance(vector, np.ndarray | ShapeOnlyArray) or vector.shape != self.shared.shape:
+        if vector is self.shared:
+            return self.shared
+        if not isinstance(vector, ARRAYS) or vector.shape != self.shared.shape:
             given = getattr(vector, "shape", type(vector).__name__)
             raise ValueError(
                 f"expected a numpy vector of the weights' shape, {self.shared.shape}, not {given}"
@@ -62,17 +63,18 @@ class ModelState:
     async def train(self, training: Training, round: int) -> Trained:
         if self._training:
             raise ValueError("this node is training already; wait for that to end")
-        (last_round, repeat), start, host = self._last_training, self.shared, self._host
-        self._last_training = round, repeat + 1 if last_round == round else 0
-        self._training = True
+        start, host = self.shared, self._host
+        self._repeat = self._repeat + 1 if round == self._round else 0
+        self._round, self._training = round, True
         try:
-            trained = await host.train(Weights(start, self.private), training, *self._last_training)
+            trained = await host.train(Weights(start, self.private), training, round, self._repeat)
         finally:
             self._training = False
         shared = trained.weights.shared
         if self.shared is not start:  # a difference could make a variance negative, so buffers are averaged
             shared = np.where(self.is_buffer, (self.shared + shared) / 2, self.shared + (shared - start))
-        self.assign(shared)
+        if shared is not self.shared:
+            self.assign(shared)
         self.private, self.has_trained = trained.weights.private, True
         self.diverged_in = round if trained.diverged else None
         host.emit(TrainingEnded(host.now(), self._index, round, trained.diverged, self.private))

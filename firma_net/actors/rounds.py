@@ -28,6 +28,8 @@ class Rounds:
         self._missed_deadline = self._exchanged = False
         self._taken: Vector | None = None
         self._participants: set[int] = set()
+        self._needs_no_peer = config.clients == 1 or not config.topology.communicates
+        self._is_star_client = config.topology.has_server and index < config.clients
         # Clients that never speak have no rounds in common, unless the scenario counts them.
         self._by_clock = not config.topology.communicates and config.rounds is None
 
@@ -73,9 +75,7 @@ class Rounds:
     def note_heard(self, peers: Collection[int]) -> None:
         """The protocol has been given these peers' values."""
         self._participants.update(peers)
-        server = self._config.clients
-        is_star_client = self._config.topology.has_server and self._index != server
-        if is_star_client and (clients := [peer for peer in peers if peer != server]):
+        if self._is_star_client and (clients := [peer for peer in peers if peer < self._config.clients]):
             self._host.emit(events.PeersHeard(self._host.now(), self._index, clients))
 
     def stop_waiting(self) -> None:
@@ -90,10 +90,6 @@ class Rounds:
         """Leave this round unfinished, and go on with `round` from a peer's weights."""
         # A node that resumes from a checkpoint may have finished that round already.
         self.catching_up, self._next, self._taken = True, max(round, self._next), shared
-
-    @property
-    def _needs_no_peer(self) -> bool:
-        return self._config.clients == 1 or not self._config.topology.communicates
 
     def _end(self, number: int, phase: str, may_be_alone: bool) -> None:
         """A client has taken part if its training held, and it heard from a peer or needed none."""

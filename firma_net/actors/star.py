@@ -56,7 +56,8 @@ class Star:
         replies = {client: reply for client, reply in sorted(self._replies.items()) if reply.kind == UPDATE}
         self._replies, self._chosen, self._awaited = {}, set(), set()
         rounds.note_heard(replies)
-        self._context.model.bound_buffers(weights, [reply[UPDATE] for reply in replies.values()])
+        if self._context.config.buffers:
+            self._context.model.bound_buffers(weights, [reply[UPDATE] for reply in replies.values()])
         return list(replies.values())
 
     def _has_a_client(self) -> bool | None:
@@ -96,8 +97,12 @@ class Star:
         server = self._channel.queue(self._context.checked_peer(self._server))
 
         def news() -> list[Message] | None:
-            fresh = [m for m in server.inbox if m.round > self._round and m.kind == WEIGHTS]
-            return [] if server.peer.departed else fresh or None
+            if server.peer.departed:
+                return []
+            for message in reversed(server.inbox):
+                if message.round > self._round and message.kind == WEIGHTS:
+                    return [message]
+            return None
 
         while fresh := await self._mailbox.until(news):
             self._round, server.inbox, self._offer = fresh[-1].round, [], None
@@ -106,12 +111,15 @@ class Star:
 
     async def reply(self, update: Vector, **extra: Any) -> None:
         """Send the change that this client made to the model, and any `extra` numbers, bytes or arrays."""
+        if self._node.is_server:
+            raise ValueError("only a client calls `reply`")
         context = self._context
         fields = context.checked_fields({UPDATE: update, **extra})
-        await context.charge_coding(update.size)
+        if context.config.coding_operations:
+            await context.charge_coding(update.size)
         kind = UNDONE if context.model.diverged_in == self._rounds.current else UPDATE
         self._offer = Message(kind, self._round, 1, fields, asks=False, channel=STAR)
-        self._repeat_reply(self._channel.queue(context.checked_peer(self._server)))
+        self._repeat_reply(self._channel.queue(self._server))
 
     def _repeat_reply(self, server: PeerQueue) -> None:
         """Send the reply if the server has asked for it on this connection, and for nothing later."""

@@ -166,6 +166,7 @@ async def fibfl(node: Node, options: FibflOptions) -> None:
         await arrange(ring)
     passes, warm_up = options.pass_count(node.clients), options.warm_up_rounds(node.total_rounds)
     gate, prior = options.gate, options.weights
+    retention, anneals = options.retention ** (1 / passes), options.anneal_to is not None
     training = replace(options.training, measure_accuracy=gate is not None)
     async for round in node.rounds():
         if round <= warm_up:
@@ -177,9 +178,9 @@ async def fibfl(node: Node, options: FibflOptions) -> None:
             continue
         outcome = await node.train(training)
         extra = {} if gate is None else {"accuracy": outcome.accuracy}
-        if node.total_rounds:
+        if anneals and node.total_rounds:
             retention = options.retention_in(round, node.total_rounds) ** (1 / passes)
-        else:
+        elif anneals:
             retention = options.retention_at(node.time / (node.duration or math.inf)) ** (1 / passes)
         for _ in range(passes):
             left, right = await ring.exchange(node.shared, **extra)

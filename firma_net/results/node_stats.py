@@ -13,7 +13,7 @@ class State(IntEnum):
 
 
 class NodeStats:
-    """Call `settle` before changing `transfers`, `computing` or `offline`."""
+    """Call `update` after changing `transfers`, `computing` or `offline`."""
 
     __slots__ = (
         "_seconds",
@@ -23,6 +23,7 @@ class NodeStats:
         "offline",
         "received",
         "sent",
+        "state",
         "trained",
         "transfers",
     )
@@ -32,15 +33,13 @@ class NodeStats:
         self.computing = self.offline = False
         self._seconds = [0.0] * len(State)
         self._since = 0.0
+        self.state = 0  # a `State`, as a plain number, since most messages change it
 
-    @property
-    def state(self) -> int:
-        """A `State`, as a plain number: this runs for most messages."""
-        return 3 if self.offline else 2 if self.computing else 1 if self.transfers else 0
-
-    def settle(self, now: float) -> None:
+    def update(self, now: float) -> None:
+        """Charge the time since the last change to the old state, and work out the new one."""
         self._seconds[self.state] += now - self._since
         self._since = now
+        self.state = 3 if self.offline else 2 if self.computing else 1 if self.transfers else 0
 
     def seconds(self, end: float) -> list[float]:
         """The time in each `State` up to `end`, which can lie a little before the last change."""

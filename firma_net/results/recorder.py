@@ -1,7 +1,7 @@
 """Turns a run's events into its record. A live view may read it from another thread."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -48,6 +48,7 @@ class Recorder:
         self.last_download = 0.0  # when a direct message last reached a client
         self.tracker = RoundTracker(len(shards), evaluations, self.totals)
         self.outages: list[Outage] = []
+        self.cut_changes: set[tuple[int, bool]] = set()  # on sockets, every node reports each one
         self.stats = [NodeStats() for _ in names]
         # The one node that ends the rounds, where they are not all the clients' together.
         self._leader = len(shards) if site is None and info.has_server else site
@@ -58,7 +59,8 @@ class Recorder:
         )  # by a star's client, and not yet passed on
         self._values: list[RecordedValue] = []
         self._traffic: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])  # by the messages' round
-        self._under_way: defaultdict[tuple[int, int], deque[events.MessageSent]] = defaultdict(deque)
+        # By sender and then by peer, the oldest first.
+        self._under_way: list[dict[int, list[events.MessageSent]]] = [defaultdict(list) for _ in names]
         self._paused: set[tuple[int, int]] = set()
         self._receiving: Counter[int] = Counter()
         self._computing: dict[int, tuple[int, float]] = {}
@@ -67,8 +69,8 @@ class Recorder:
         self._row_start = logs.begin_run(info.label) if logs else ""
         self._cells = [cell(name) for name in names]
         self._handlers: dict[type, Callable[[Any], None]] = {
-            events.MessageSent: self._message_sent,
-            events.MessageEnded: self._message_ended,
+            events.MessageSent: self.message_sent,
+            events.MessageEnded: self.message_ended,
             events.TransfersPaused: self._transfers_paused,
             events.MessageDropped: self._message_dropped,
             events.ComputeBegan: self._compute_began,
@@ -77,6 +79,7 @@ class Recorder:
             events.OutageBegan: lambda event: self._set_offline(event.node, True),
             events.OutageEnded: lambda event: self._set_offline(event.node, False),
             events.PeersHeard: lambda event: self._heard[event.node].update(event.peers),
+            events.CutChanged: self._cut_changed,
             events.RoundsBegan: self._rounds_began,
             events.DeadlineMissed: lambda event: self.tracker.set_late(event.node),
             events.RoundEnded: self._round_ended,
@@ -93,61 +96,75 @@ class Recorder:
                 events.PeerSilent: lambda event: self._set_offline(event.peer, event.silent),
             }
 
+    def listen(self, kind: type, listener: Callable[[Any], None]) -> None:
+        """`listener` gets each event of this kind just before it is recorded."""
+        handler = self._handlers.get(kind)
+
+        def both(event: events.Event) -> None:
+            listener(event)
+            if handler:
+                handler(event)
+
+        self._handlers[kind] = both
+
     def record(self, event: events.Event) -> None:
-        if handler := self._handlers.get(type(event)):
-            if event.time > self.now:
-                self.now = event.time
+        kind = type(event)
+        # A cut may outlast the run, and is no part of its time.
+        if event.time > self.now and kind is not events.CutChanged:
+            self.now = event.time
+        if handler := self._handlers.get(kind):
             handler(event)
-        elif isinstance(event, events.CutChanged):  # a cut may outlast the run, so `now` stays
-            self._note_outage(
-                ("cut", event.number), Outage(event.description, "cut", event.time), event.active
-            )
-        else:
-            self.now = max(self.now, event.time)
 
     def counts_rounds_of(self, node: int) -> bool:
         """Beside a server, a client's own rounds are not the run's."""
         return self._leader in (None, node)
 
-    # Messages.
+    # Messages. These are most of a simulation's events, so its transport calls two handlers directly.
 
     def _count_transfers(self, source: int, target: int, change: int) -> None:
         for stats in (self.stats[source], self.stats[target]):
-            before = stats.transfers
-            if not (before and before + change):
-                stats.settle(self.now)
-            stats.transfers = before + change
+            stats.transfers = after = stats.transfers + change
+            if not after or after == change:  # the last one has ended, or the first has begun
+                stats.update(self.now)
 
-    def _message_sent(self, event: events.MessageSent) -> None:
-        event.time = self.now
-        self._under_way[event.node, event.peer].append(event)
+    def message_sent(self, event: events.MessageSent) -> None:
+        if event.time >= self.now:
+            self.now = event.time
+        else:  # real nodes' events can come out of order
+            event.time = self.now
+        self._under_way[event.node][event.peer].append(event)
         self._count_transfers(event.node, event.peer, 1)
 
     def _transfers_paused(self, event: events.TransfersPaused) -> None:
         pair = event.node, event.peer
-        (self._paused.add if event.paused else self._paused.discard)(pair)
-        self._count_transfers(*pair, len(self._under_way[pair]) * (-1 if event.paused else 1))
+        count = len(self._under_way[event.node][event.peer])
+        if event.paused:
+            self._paused.add(pair)
+        else:
+            self._paused.discard(pair)
+        self._count_transfers(*pair, -count if event.paused else count)
 
-    def _message_ended(self, event: events.MessageEnded) -> None:
-        source, target = pair = event.node, event.peer
-        sent = self._under_way[pair].popleft()
-        if pair not in self._paused:
+    def message_ended(self, event: events.MessageEnded) -> None:
+        if event.time > self.now:
+            self.now = event.time
+        source, target = event.node, event.peer
+        sent = self._under_way[source][target].pop(0)
+        if not self._paused or (source, target) not in self._paused:
             self._count_transfers(source, target, -1)
-        elif not self._under_way[pair]:
-            self._paused.remove(pair)
-        traffic = self._traffic[sent.round]
+        elif not self._under_way[source][target]:
+            self._paused.remove((source, target))
+        traffic, size, wire = self._traffic[sent.round], event.size, event.wire_bytes
         traffic[0] += 1
-        traffic[1] += event.size
-        traffic[2] += event.wire_bytes
-        self.stats[source].sent += event.wire_bytes
-        self.stats[target].received += event.wire_bytes
+        traffic[1] += size
+        traffic[2] += wire
+        self.stats[source].sent += wire
+        self.stats[target].received += wire
         if sent.kind == events.DIRECT and event.delivered and target < len(self._shards):
             self.last_download = self.now
         if self._logs:
             self._logs.messages.write(
                 f"{self._row_start},{sent.round},{sent.step},{cell(sent.kind)},{self._cells[source]},"
-                f"{self._cells[target]},{sent.time:.6f},{self.now:.6f},{event.size},{event.wire_bytes},"
-                f"{event.delivered}\n"
+                f"{self._cells[target]},{sent.time:.6f},{self.now:.6f},{size},{wire},{event.delivered}\n"
             )
 
     def _receive_began(self, event: events.ReceiveBegan) -> None:
@@ -166,11 +183,15 @@ class Recorder:
 
     def _compute_began(self, event: events.ComputeBegan) -> None:
         self._computing[event.node] = event.round, self.now
-        self._settled(event.node).computing = True
+        stats = self.stats[event.node]
+        stats.computing = True
+        stats.update(self.now)
 
     def _compute_ended(self, event: events.Event) -> None:
         if began := self._computing.pop(event.node, None):
-            self._settled(event.node).computing = False
+            stats = self.stats[event.node]
+            stats.computing = False
+            stats.update(self.now)
             if self._logs:
                 round, start = began
                 self._logs.compute.write(
@@ -185,16 +206,19 @@ class Recorder:
         else:
             self._diverged.discard(event.node)
 
-    def _settled(self, node: int) -> NodeStats:
-        self.stats[node].settle(self.now)
-        return self.stats[node]
-
     # Faults.
 
     def _set_offline(self, node: int, offline: bool) -> None:
         if offline != self.stats[node].offline:
-            self._settled(node).offline = offline
+            self.stats[node].offline = offline
+            self.stats[node].update(self.now)
             self._note_outage(node, Outage(self.names[node], "offline", self.now), offline)
+
+    def _cut_changed(self, event: events.CutChanged) -> None:
+        if (change := (event.number, event.active)) not in self.cut_changes:
+            self.cut_changes.add(change)
+            outage = Outage(event.description, "cut", event.time)
+            self._note_outage(("cut", event.number), outage, event.active)
 
     def _note_outage(self, key: object, outage: Outage, began: bool) -> None:
         if began:
@@ -206,7 +230,7 @@ class Recorder:
 
     def _node_died(self, event: events.NodeDied) -> None:
         """Its counters are gone, so what it was sending is charged whole."""
-        for sent in [sent for queue in self._under_way.values() for sent in queue if sent.node == event.node]:
+        for sent in [sent for queue in self._under_way[event.node].values() for sent in queue]:
             self.record(events.MessageEnded(self.now, sent.node, sent.peer, sent.size, sent.size, False))
         for peer in list(self._receiving.elements()):
             self.record(events.ReceiveEnded(self.now, event.node, peer, 0))
@@ -271,7 +295,7 @@ class Recorder:
 
     @property
     def messages_under_way(self) -> int:
-        return sum(map(len, self._under_way.values()))
+        return sum(len(queue) for by_peer in self._under_way for queue in by_peer.values())
 
     def states(self) -> list[State]:
         return [State(stats.state) for stats in self.stats]

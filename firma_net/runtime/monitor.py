@@ -1,11 +1,10 @@
-"""Where a run's events go, on any transport: to the evaluator, to the presence rule and to the recorder."""
+"""Sets up a run's recorder on any transport, with the evaluator and the presence rule as its listeners."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 from firma_net.errors import RunError
 from firma_net.learning.trainer import Trainer, Weights
+from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.protocols.options import Options
 from firma_net.results import events
 from firma_net.results.logs import Logs
@@ -13,6 +12,7 @@ from firma_net.results.records import Run
 from firma_net.runtime.evaluator import Evaluator
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.presence import Presence
+from firma_net.runtime.shape_trainer import ShapeOnlyTrainer
 
 # Why a run ended, beside its protocol's returning.
 OUT_OF_TIME = "its duration is over"
@@ -39,46 +39,34 @@ class RunMonitor:
         self.presence = Presence(self.recorder, self.config, federation.scenario.network.failure_timeout)
         self._site = site
         self._evaluator: Evaluator | None = None
-        self._cut_changes: set[tuple[int, bool]] = set()
-        self._handlers: dict[type, Callable[[Any], None]] = {}
+        self.emit: events.Emit = self.recorder.record
+        listen, presence = self.recorder.listen, self.presence
         if site is None:  # a site evaluates the model that it has, whatever its peers make of it
-            self._handlers |= {
-                events.OutageBegan: lambda event: self.presence.set_offline(event.node, event.seconds),
-                events.OutageEnded: lambda event: self.presence.set_offline(event.node, 0),
-                events.MessageDropped: self._check_for_an_end,
-                events.NodeDied: lambda event: self.presence.set_offline(event.node, math.inf),
-                events.IsolationChanged: lambda event: self.presence.set_isolated(event.node, event.isolated),
-            }
+            listen(events.OutageBegan, lambda event: presence.set_offline(event.node, event.seconds))
+            listen(events.OutageEnded, lambda event: presence.set_offline(event.node, 0))
+            listen(events.NodeDied, lambda event: presence.set_offline(event.node, math.inf))
+            listen(events.IsolationChanged, lambda event: presence.set_isolated(event.node, event.isolated))
+            listen(events.CutChanged, self._note_cut)
+        if site is None and not self.config.duration and options.name not in BUILT_IN:
+            listen(events.TrainingEnded, self._check_for_an_end)
+            listen(events.MessageDropped, self._check_for_an_end)
         if trainer:
             self.first_weights = federation.split(options, trainer.first_weights())
-            self._evaluator = Evaluator(trainer, self.first_weights, self.config.clients, options.tuning)
-            self._handlers |= {
-                events.TrainingEnded: self._note_training,
-                events.RoundEnded: self._evaluate,
-                events.RoundsSkipped: self._evaluate,
-            }
+        if trainer and not isinstance(trainer, ShapeOnlyTrainer):
+            evaluator = Evaluator(trainer, self.first_weights, self.config.clients, options.tuning)
+            self._evaluator = evaluator
+            listen(events.TrainingEnded, lambda event: evaluator.note_head(event.node, event.private))
+            listen(events.RoundEnded, self._evaluate)
+            listen(events.RoundsSkipped, self._evaluate)
 
-    def emit(self, event: events.Event) -> None:
-        if handler := self._handlers.get(type(event)):
-            handler(event)
-        elif isinstance(event, events.CutChanged):
-            if (event.number, event.active) in self._cut_changes:  # on sockets, every node reports it
-                return
-            self._cut_changes.add((event.number, event.active))
-            if self._site is None:
-                self.presence.set_cut(self.federation.faults.cuts[event.number], event.active)
-        self.recorder.record(event)
-
-    def _note_training(self, event: events.TrainingEnded) -> None:
-        assert self._evaluator
-        self._evaluator.note_head(event.node, event.private)
-        self._check_for_an_end(event)
+    def _note_cut(self, event: events.CutChanged) -> None:
+        if (event.number, event.active) not in self.recorder.cut_changes:
+            self.presence.set_cut(self.federation.faults.cuts[event.number], event.active)
 
     def _check_for_an_end(self, event: events.Event) -> None:
         stats = self.recorder.stats[event.node]
         rounds_worth = stats.trained / ENDLESS_TRAININGS + stats.dropped / ENDLESS_DROPS
-        unlimited = self.recorder.tracker.by_clock and not self.config.duration and self._site is None
-        if unlimited and rounds_worth > self.config.last_round:
+        if self.recorder.tracker.by_clock and rounds_worth > self.config.last_round:
             raise RunError(
                 f"{self.options.label} has no rounds, and shows no sign of ending; "
                 "give the scenario a `duration`"

@@ -28,7 +28,7 @@ class ShapeOnlyTrainer:
     def train(
         self, client: int, weights: Weights, training: Training, round: int, repeat: int = 0
     ) -> Future[Trained]:
-        return cast(Future[Any], _Done(Trained(weights, accuracy=1.0)))
+        return cast("Future[Any]", _Done(Trained(weights, accuracy=1.0)))
 
     def evaluate(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False

@@ -23,7 +23,7 @@ import numpy as np
 
 from firma_net.errors import RunError
 from firma_net.wire.message import DIRECT, GRAPH, RING, STAR, Fields, Message
-from firma_net.wire.shape_only import ShapeOnlyArray
+from firma_net.wire.shape_only import ARRAYS, ShapeOnlyArray
 
 MAX_FRAME_BYTES = 2**32 - 1
 _OPENING = b"\xdc\x00\x02\xc6"  # an array of two, and then a bin32
@@ -34,6 +34,7 @@ _DTYPE_NAMES = {
 }
 _DTYPE_NAMES |= {np.dtype(name): name for name in ("|b1", "|i1", "|u1")}
 _DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
+_SCALARS = (float, int, np.number, np.bool_)
 _MAX_ITEMS = 1024
 _CHANNELS = (RING, GRAPH, STAR, DIRECT)
 _NUMBERS = {name: number for number, name in enumerate(_CHANNELS)}
@@ -49,13 +50,13 @@ def _lay_out(message: Message) -> tuple[bytes, list[Any], int]:
     described: dict[str, object] = {}
     arrays, length = [], 0
     for name, value in message.fields.items():
-        if isinstance(value, np.ndarray | ShapeOnlyArray) and value.shape and value.dtype in _DTYPE_NAMES:
+        if isinstance(value, ARRAYS) and value.shape and value.dtype in _DTYPE_NAMES:
             described[name] = _DTYPE_NAMES[value.dtype], value.shape
             arrays.append(value)
             length += _padded(value.size * value.dtype.itemsize)
         elif isinstance(value, bytes):
             described[name] = value
-        elif isinstance(value, float | int | np.number | np.bool_):
+        elif isinstance(value, _SCALARS):
             described[name] = float(value)
         elif isinstance(value, ShapeOnlyArray):
             described[name] = 0.0

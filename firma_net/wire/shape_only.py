@@ -42,13 +42,13 @@ class ShapeOnlyArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def _arithmetic(self, other: Any) -> "ShapeOnlyArray":
         """The common cases, without the cost of numpy's dispatch."""
-        kind = type(other)
-        same = kind is float or (
-            kind is ShapeOnlyArray and other.shape == self.shape and other.dtype is _FLOAT32
-        )
-        return (
-            self if same and self.dtype is _FLOAT32 else self.__array_ufunc__(np.add, "__call__", self, other)
-        )
+        if self.dtype is _FLOAT32 and (
+            other is self
+            or type(other) is float
+            or (type(other) is ShapeOnlyArray and other.shape == self.shape and other.dtype is _FLOAT32)
+        ):
+            return self
+        return self.__array_ufunc__(np.add, "__call__", self, other)  # type: ignore[no-any-return]
 
     __add__ = __radd__ = __iadd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _arithmetic
 
@@ -100,3 +100,6 @@ def _refuse(what: str, *_: Any, **__: Any) -> NoReturn:
 
 for _name in ("__bool__", "__float__", "__int__", "__array__", "__iter__"):
     setattr(ShapeOnlyArray, _name, functools.partial(_refuse, "this step"))
+
+
+ARRAYS = (np.ndarray, ShapeOnlyArray)  # for `isinstance`, which would build a union anew at every call

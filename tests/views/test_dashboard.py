@@ -39,14 +39,13 @@ def midway(source, look, *, training=False, protocol=-1):
             super().run_began(recorder)
             if self.current != list(self.runs)[protocol]:
                 return
-            record, trainings = recorder.record, itertools.count()
+            trainings = itertools.count()
 
-            def record_and_look(event):
-                record(event)
-                if isinstance(event, TrainingEnded) and next(trainings) == wanted:
+            def look_once(event):
+                if next(trainings) == wanted:
                     seen.append(look(Dashboard("title", self), recorder))
 
-            recorder.record = record_and_look
+            recorder.listen(TrainingEnded, look_once)
 
     wanted = scenario.clients * scenario.rounds * 2 // 3
     compare(scenario, training=training, workers=0, watcher=Looking(scenario, training=training))

@@ -7,7 +7,6 @@ Invariants:
 - When the path is back, a handshake makes a new connection, and both ends are told.
 """
 
-from collections import deque
 from collections.abc import Iterable
 
 from firma_net.actors.mailbox import Mailbox
@@ -24,7 +23,7 @@ from firma_net.wire.message import DIRECT, Message
 
 
 class SimNetwork:
-    """What all the connections of one run share. Their events need no evaluator, and go to the recorder."""
+    """What all the connections of one run share."""
 
     def __init__(self, clock: Clock, model: Network, recorder: Recorder, failure_timeout: float) -> None:
         self.clock, self.model, self.recorder, self.emit = clock, model, recorder, recorder.record
@@ -85,7 +84,7 @@ class SimTransport:
     def send(self, peer: int, frame: Frame, message: Message) -> None:
         half, network, size = self.halves[peer], self.network, len(frame)
         half.in_flight.append((half.stream.send(size, half.arrive), frame, message))
-        network.emit(
+        network.recorder.message_sent(
             MessageSent(network.clock.now, self.node, peer, message.round, message.step, message.kind, size)
         )
 
@@ -108,7 +107,7 @@ class HalfConnection:
     def __init__(self, connection: "SimConnection", source: SimTransport, target: SimTransport) -> None:
         self.connection, self.source, self.target, self.network = connection, source, target, source.network
         self.stream = self.network.model.stream(source.node, target.node)
-        self.in_flight: deque[tuple[Transfer, Frame, Message]] = deque()
+        self.in_flight: list[tuple[Transfer, Frame, Message]] = []  # only a few, and a deque takes 600 bytes
         self.watching = False
         self.silence: Timer | None = None  # stays after it has run out, so that it runs out once
         source.halves[target.node] = self
@@ -122,9 +121,9 @@ class HalfConnection:
             self.source.mailbox.on_ready(self.target.node)
 
     def arrive(self, _: Transfer) -> None:
-        transfer, frame, _message = self.in_flight.popleft()
+        transfer, frame, _message = self.in_flight.pop(0)
         source, target, network = self.source, self.target, self.network
-        network.emit(
+        network.recorder.message_ended(
             MessageEnded(
                 network.clock.now, source.node, target.node, transfer.size, transfer.wire_bytes, True
             )
