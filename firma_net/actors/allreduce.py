@@ -5,11 +5,18 @@ round. Each carries its mean, weight and contributors, so that a node can add it
 missing. A fault can leave a mean short of some clients, but never counts one twice.
 """
 
+from functools import partial
+
 from firma_net.actors.ring import LEFT, Ring
 from firma_net.learning.trainer import Vector
 from firma_net.wire.message import WEIGHTS, Fields
 
 CHUNK, EMPTY = "chunk", "empty"
+
+
+def chunk_span(size: int, count: int, number: int) -> slice:
+    """Where chunk `number` of `count` lies in a vector of `size` values."""
+    return slice(size * number // count, size * (number + 1) // count)
 
 
 async def all_reduce(ring: Ring, weights: Vector) -> Vector:
@@ -19,9 +26,7 @@ async def all_reduce(ring: Ring, weights: Vector) -> Vector:
     # The best version of each chunk so far, with the means in one vector: N small arrays would double it.
     means = weights.copy()
     samples, contributors = [float(node.samples)] * count, [1 << node.index] * count
-
-    def chunk(number: int) -> slice:
-        return slice(weights.size * number // count, weights.size * (number + 1) // count)
+    chunk = partial(chunk_span, weights.size, count)
 
     def offer(peer: int, side: int | None) -> tuple[str, Fields]:
         if side == LEFT:  # it needs nothing from us, but must be asked

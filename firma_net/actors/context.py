@@ -24,7 +24,7 @@ class NodeContext:
 
     @property
     def is_star_client(self) -> bool:
-        return self.config.topology.has_server and self.index < self.config.clients
+        return self.config.topology.is_star_client(self.index, self.config.clients)
 
     def open_channel(self, name: str) -> Channel:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_CHANNEL_NAME:

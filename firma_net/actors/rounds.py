@@ -29,7 +29,7 @@ class Rounds:
         self._taken: Vector | None = None
         self._participants: set[int] = set()
         self._needs_no_peer = config.clients == 1 or not config.topology.communicates
-        self._is_star_client = config.topology.has_server and index < config.clients
+        self._is_star_client = config.topology.is_star_client(index, config.clients)
         # Clients that never speak have no rounds in common, unless the scenario counts them.
         self._by_clock = not config.topology.communicates and config.rounds is None
 
@@ -56,8 +56,7 @@ class Rounds:
 
     def evaluate_by_clock(self, number: int) -> None:
         """The clock's `number`th evaluation, which only a node without common rounds reports."""
-        evaluated = self._config.topology.is_evaluated(self._index, self._config.clients)
-        if evaluated and (self._by_clock or not self.iterating):
+        if not self._is_star_client and (self._by_clock or not self.iterating):
             self._end(number, CLOCK, self._needs_no_peer and self._model.has_trained)
             self._participants.clear()
 

@@ -25,9 +25,9 @@ class Topology:
             return range(clients) if node == clients else (clients,)
         return [*range(node), *range(node + 1, clients)]
 
-    def is_evaluated(self, node: int, clients: int) -> bool:
-        """Whether the node's model counts: the server's where there is one, and otherwise each client's."""
-        return node == clients or not self.has_server
+    def is_star_client(self, node: int, clients: int) -> bool:
+        """Such a node is evaluated with its server's model, and not with its own."""
+        return self.has_server and node < clients
 
 
 TOPOLOGIES: Mapping[TopologyName, Topology] = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from firma_net.actors.allreduce import CHUNK
+from firma_net.actors.allreduce import CHUNK, chunk_span
 from firma_net.actors.config import RunConfig
 from firma_net.actors.star import UNDONE
 from firma_net.wire.frame import FrameError
@@ -59,10 +59,10 @@ class MessageValidator:
         count, contributors = self._config.clients, fields.get("contributors")
         if not (WEIGHTS in fields and is_whole(fields.get("number"), 0, count - 1)):
             return False
-        start, end = (self._config.shared_size * (int(fields["number"]) + more) // count for more in (0, 1))
+        span = chunk_span(self._config.shared_size, count, int(fields["number"]))
         return (
-            is_whole(fields.get("offset"), start, start)
-            and fields[WEIGHTS].size == end - start
+            is_whole(fields.get("offset"), span.start, span.start)
+            and fields[WEIGHTS].size == span.stop - span.start
             and is_whole(fields.get("samples"), 1, MAX_SAMPLES)
             and isinstance(contributors, bytes)
             and 0 < int.from_bytes(contributors) < 1 << count

@@ -80,11 +80,11 @@ class Trainer(Protocol):
 
     def evaluate(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
-    ) -> Future[list[float]] | None:
+    ) -> Future[list[float]]:
         """The accuracy of one model on each client's test shard, or on all test samples if `pooled`.
 
-        With `tuning`, a copy of the model is first fitted to that client's training data. A trainer that
-        has only shapes gives None. A model whose outputs are not finite scores NaN.
+        With `tuning`, a copy of the model is first fitted to that client's training data.
+        A model whose outputs are not finite scores NaN.
         """
 
     def forget(self, client: int, part: Part) -> None:

@@ -54,9 +54,8 @@ class Recorder:
         self._leader = len(shards) if site is None and info.has_server else site
         self._divergences: list[Divergence] = []
         self._diverged: set[int] = set()  # in their latest training
-        self._heard: defaultdict[int, set[int]] = defaultdict(
-            set
-        )  # by a star's client, and not yet passed on
+        # For each client of a star, the clients whose values it has had and not yet passed on.
+        self._heard: defaultdict[int, set[int]] = defaultdict(set)
         self._values: list[RecordedValue] = []
         self._traffic: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])  # by the messages' round
         # By sender and then by peer, the oldest first.

@@ -15,8 +15,6 @@ def _evenly_spread(clients: Sequence[int]) -> list[int]:
 
 
 class Evaluator:
-    """A trainer that has only shapes gives no evaluations."""
-
     def __init__(self, trainer: Trainer, first: Weights, clients: int, tuning: Phase | None) -> None:
         self._trainer, self._tuning = trainer, tuning
         self._heads = [first.private] * clients
@@ -63,4 +61,4 @@ class Evaluator:
 
     def _submit(self, clients: Sequence[int], weights: Weights, *, pooled: bool = False) -> list[Evaluation]:
         accuracies = self._trainer.evaluate(clients, weights, tuning=self._tuning, pooled=pooled)
-        return [Evaluation(clients, accuracies)] if accuracies else []
+        return [Evaluation(clients, accuracies)]

@@ -74,6 +74,7 @@ class Federation:
 
     def recorder(self, options: Options, logs: Logs | None, site: int | None = None) -> Recorder:
         scenario, config = self.scenario, self.config(options)
+        pooled_majority = self._majority_accuracy(slice(None), slice(None)) if site is None else None
         info = RunInfo(
             label=options.label,
             protocol=options.name,
@@ -88,9 +89,7 @@ class Federation:
             codec=options.codec.name if config.topology.communicates else None,
             learning_rate=options.learning_rate if isinstance(options, OptimizerOptions) else None,
             private_head=self.profile.head_layers if options.uses_head else (),
-            pooled_majority_accuracy=self._majority_accuracy(slice(None), slice(None))
-            if site is None
-            else None,
+            pooled_majority_accuracy=pooled_majority,
         )
         shards = [
             ShardInfo(len(train), len(test), self._majority_accuracy(train, test))

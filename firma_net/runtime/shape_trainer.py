@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from firma_net.learning.trainer import ModelProfile, Part, Phase, Trained, Training, Vector, Weights
 from firma_net.wire.shape_only import ShapeOnlyArray
@@ -32,8 +32,8 @@ class ShapeOnlyTrainer:
 
     def evaluate(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
-    ) -> None:
-        """There is nothing to score."""
+    ) -> NoReturn:
+        raise TypeError("weights that have only a shape cannot be evaluated")
 
     def forget(self, client: int, part: Part) -> None:
         """There is no optimiser."""

@@ -69,6 +69,7 @@ class Point:
     # Views ask the same questions many times.
     _verdicts: dict[Metric, Verdict] = field(default_factory=dict, repr=False, compare=False)
     _scored: dict[int, dict[str, frozenset[str]]] = field(default_factory=dict, repr=False, compare=False)
+    _common: dict[int, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
     _compared: dict[tuple[str, int], Run] = field(default_factory=dict, repr=False, compare=False)
 
     def _scored_clients(self, seed: int) -> dict[str, frozenset[str]]:
@@ -89,8 +90,10 @@ class Point:
 
     def common_clients(self, seed: int) -> frozenset[str]:
         """Those on which the accuracies of this seed are compared."""
-        scored = self._scored_clients(seed).values()
-        return frozenset.intersection(*scored) if scored else frozenset()
+        if seed not in self._common:
+            scored = self._scored_clients(seed).values()
+            self._common[seed] = frozenset.intersection(*scored) if scored else frozenset()
+        return self._common[seed]
 
     def figure(self, run: Run, metric: Metric) -> float | str:
         """The run's figure as it is compared, or the reason why it has none."""
