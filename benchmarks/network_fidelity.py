@@ -15,20 +15,25 @@ import numpy as np
 from firma_net.network.model import time_transfers
 from firma_net.network.settings import NetworkSettings
 
-GOAL = {50: 0.08, 90: 0.25}
+GOAL = {50: 0.05, 90: 0.15}
 
 
 def network_of(case):
     nodes = case["nodes"]
     pairs = {tuple(sorted((flow["src"], flow["dst"]))) for flow in case["flows"]}
     return {
-        "loss": case["packet_loss"],
+        "queue": "fq_codel",
+        "window": "unlimited",
         "nodes": {
             number: {"uplink": f"{node['uplink_bps']} bit/s", "downlink": f"{node['downlink_bps']} bit/s"}
             for number, node in enumerate(nodes)
         },
         "links": [
-            {"between": pair, "latency": f"{sum(nodes[end]['access_delay_s'] for end in pair)} s"}
+            {
+                "between": pair,
+                "latency": f"{sum(nodes[end]['access_delay_s'] for end in pair)} s",
+                "loss": case["packet_loss"],
+            }
             for pair in pairs
         ],
     }

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from firma_net.errors import InputError, RunError
     from firma_net.network.model import time_transfers
     from firma_net.protocols.mixing import blend
-    from firma_net.protocols.options import JointOptions, Options, TwoPhaseOptions
+    from firma_net.protocols.options import JointOptions, Options, RingOptions, TwoPhaseOptions
     from firma_net.results.folder import Results
     from firma_net.results.records import Run
     from firma_net.studies.api import estimate, load, simulate
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from firma_net.wire.message import Message
 
 __all__ = [
-    "Graph", "InputError", "JointOptions", "Message", "Node", "Options", "Results", "Ring", "Run", "RunError",
-    "Star", "TwoPhaseOptions", "all_reduce", "blend", "estimate", "load", "report", "simulate", "sweep",
-    "time_transfers",
+    "Graph", "InputError", "JointOptions", "Message", "Node", "Options", "Results", "Ring", "RingOptions",
+    "Run", "RunError", "Star", "TwoPhaseOptions", "all_reduce", "blend", "estimate", "load", "report",
+    "simulate", "sweep", "time_transfers",
 ]  # fmt: skip
 
 # Imported on first use: the command line and each worker start by importing this package.
@@ -34,7 +34,7 @@ _HOMES = {
     "actors.graph": "Graph",
     "protocols.mixing": "blend",
     "actors.node": "Node",
-    "protocols.options": "JointOptions Options TwoPhaseOptions",
+    "protocols.options": "JointOptions Options RingOptions TwoPhaseOptions",
     "actors.ring": "Ring",
     "actors.star": "Star",
     "results.folder": "Results",

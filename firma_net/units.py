@@ -1,4 +1,4 @@
-"""Parses quantities into seconds, bit/s, FLOP/s and fractions, and formats them.
+"""Parses quantities into seconds, bytes, bit/s, FLOP/s, prices and fractions, and formats them.
 
 Ambiguous input is refused with the reason: a bare number, `mb/s`, or a comma.
 """
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
 _QUANTITY = re.compile(r"\s*([-+]?(?:\d[\d.,]*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*?)\s*")
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
@@ -36,6 +36,13 @@ def _time_factor(unit: str) -> Factor:
     return _TIMES.get(unit.lower())
 
 
+def _size_factor(unit: str) -> Factor:
+    match = re.fullmatch(r"([kmgt]i?|)(bytes?|b)", unit, re.IGNORECASE)
+    if match and match[2] == "b":
+        raise ValueError(f"'{unit}' could be bits or bytes; write {match[1].upper()}B for bytes")
+    return _PREFIXES[match[1].lower()] if match else None
+
+
 def _rate_factor(unit: str) -> Factor:
     match = re.fullmatch(r"([kmgt]i?|)(bits?|bytes?|b)(/s|/sec|ps)", unit, re.IGNORECASE)
     if not match:
@@ -53,6 +60,17 @@ def _rate_factor(unit: str) -> Factor:
 def _speed_factor(unit: str) -> Factor:
     match = re.fullmatch(r"([kmgtp]?)flop(?:s|s?/s)", unit.lower())
     return _PREFIXES[match[1]] if match else None
+
+
+def _price_factor(per: Callable[[str], Factor], base: int) -> Callable[[str], Factor]:
+    """For dollars for each `base` of what `per` measures."""
+
+    def factor(unit: str) -> Factor:
+        match = re.fullmatch(r"(?:\$|usd)/(.+)", unit, re.IGNORECASE)
+        amount = per(match[1]) if match else None
+        return Decimal(base) / amount if amount else None
+
+    return factor
 
 
 def _fraction_factor(unit: str) -> Factor:
@@ -75,7 +93,8 @@ class Dimension:
 
     def parse(self, value: object) -> float:
         valid = f"expected {self.name}, such as {self.example}"
-        match = _QUANTITY.fullmatch(str(value)) if isinstance(value, str | int | float) else None
+        text = re.sub(r"^\s*\$([^/]+)/", r"\1 $/", str(value))  # $0.09/GB
+        match = _QUANTITY.fullmatch(text) if isinstance(value, str | int | float) else None
         if not match or match[1].count(".") > 1:
             raise ValueError(valid)
         number, unit = match.groups()
@@ -90,6 +109,14 @@ class Dimension:
         if self.factor is _fraction_factor and amount > 1:
             raise ValueError(f"is more than 100%; {valid}")
         return amount
+
+    def read_unit(self, unit: object) -> str:
+        """`unit`, if it is one of this dimension's."""
+        if not isinstance(unit, str) or self.factor(unit.replace(" ", "")) is None:
+            raise ValueError(
+                f"'{unit}' is no unit of {self.name}, such as {' or '.join(self.written_in[:2])}"
+            )
+        return unit
 
     def write(self, amount: float, digits: int | None = None) -> str:
         """`amount` in its handiest unit: to `digits` significant digits, or so that it reads back exactly."""
@@ -107,7 +134,10 @@ TIME = Dimension("a time", "20 ms, 5 s or 1 min", _time_factor, ("s", "ms"))
 RATE = Dimension("a rate", "20 Mbit/s or 2.5 MB/s", _rate_factor, ("Gbit/s", "Mbit/s", "kbit/s", "bit/s"))
 SPEED = Dimension("a speed", "10 GFLOP/s", _speed_factor, ("TFLOP/s", "GFLOP/s", "MFLOP/s", "FLOP/s"))
 FRACTION = Dimension("a fraction", "1% or 0.01", _fraction_factor, ("%",))
-DIMENSIONS = (TIME, RATE, SPEED, FRACTION)
+SIZE = Dimension("a size", "2.8 MB or 64 KiB", _size_factor, ("GB", "MB", "kB", "B"))
+TRAFFIC_PRICE = Dimension("a price of traffic", "0.09 $/GB", _price_factor(_size_factor, 10**9), ("$/GB",))
+HOURLY_PRICE = Dimension("a price of time", "1.20 $/h", _price_factor(_time_factor, 3600), ("$/h",))
+DIMENSIONS = (TIME, RATE, SPEED, FRACTION, SIZE, TRAFFIC_PRICE, HOURLY_PRICE)
 
 
 def _quantity(dimension: Dimension) -> tuple[object, ...]:
@@ -117,6 +147,28 @@ def _quantity(dimension: Dimension) -> tuple[object, ...]:
 
 Seconds = Annotated[float, *_quantity(TIME)]
 Fraction = Annotated[float, *_quantity(FRACTION)]
+DollarsPerGigabyte = Annotated[float, *_quantity(TRAFFIC_PRICE)]
+DollarsPerHour = Annotated[float, *_quantity(HOURLY_PRICE)]
+
+
+def quantity_or(word: str, dimension: Dimension) -> tuple[object, ...]:
+    """Annotations for a quantity above zero, or `word` in its place."""
+
+    def read(value: object) -> float | str:
+        if str(value).strip().lower().replace("-", "_") == word:
+            return word
+        try:
+            if amount := dimension.parse(value):
+                return amount
+            raise ValueError("must be above zero")
+        except ValueError as error:
+            raise ValueError(f"{error}, or {word}") from None
+
+    def write(value: float | str) -> str:
+        return value if isinstance(value, str) else dimension.write(value)
+
+    schema = {"type": "string", "title": f"{dimension.name}, or {word}"}
+    return PlainValidator(read), PlainSerializer(write), WithJsonSchema(schema)
 
 
 def read_numbers(values: Sequence[object]) -> tuple[list[float], Dimension | None] | None:
@@ -144,6 +196,10 @@ def format_bytes(count: float) -> str:
         if count >= size * 0.9995:
             return f"{_three_digits(count / size)} {unit}"
     return f"{count:.0f} B"
+
+
+def format_dollars(dollars: float) -> str:
+    return f"${dollars:,.2f}" if dollars >= 1 or not dollars else f"${Decimal(f'{dollars:#.3g}'):f}"
 
 
 def _three_digits(number: float) -> str:

@@ -20,6 +20,7 @@ network:
   uplink: 1 Gbit/s
   downlink: 1 Gbit/s
   latency: 15 ms
+  streams: 4                     # socket buffers hold one connection to 2.8 MB a round trip
   server: {uplink: 2 Gbit/s, downlink: 2 Gbit/s}
 
 compute: {speed: 300 TFLOP/s, server: 300 TFLOP/s}

@@ -27,9 +27,9 @@ protocols:
 network:
   uplink: 20 Mbit/s        # of each client; its transfers share it
   downlink: 100 Mbit/s
-  latency: 20 ms           # one way
+  latency: 20 ms           # one way, on each client's own link: a path between two clients crosses two
   jitter: 2 ms
-  loss: 1%                 # lost packets are sent again, which costs time and bytes
+  loss: 1%                 # likewise; lost packets are sent again, which costs time and bytes
   server:                  # all of a star's traffic passes here, so this decides ring against star
     uplink: 100 Mbit/s
     downlink: 100 Mbit/s

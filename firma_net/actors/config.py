@@ -24,6 +24,7 @@ class RunConfig:
     coding_operations: float  # for each value that is sent
     shared_size: int
     buffers: Sequence[range]  # where the shared weights hold buffers
+    ring_order: Sequence[int] = ()  # in which a ring starts, if not in the clients' own
 
     @property
     def last_round(self) -> int:

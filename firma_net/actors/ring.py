@@ -1,6 +1,7 @@
 """The ring: a neighbour on each side, closing around whoever is absent."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def permutation(seed: int, clients: int, number: int) -> tuple[list[int], list[i
 
 
 class Ring(Exchanger):
-    """Starts in the clients' own order. Left is the previous client in the order.
+    """Starts in the scenario's `order`, by default the clients' own. Left is the previous client in it.
 
     With several `permutations`, the rounds take turns through that order and seeded shuffles of it.
     """
@@ -34,6 +35,8 @@ class Ring(Exchanger):
     def __init__(self, node: Node, permutations: int = 1, *, channel: str = RING) -> None:
         super().__init__(node, channel, ring_sides(node.index, node.clients))
         self._permutations = permutations
+        if order := self._context.config.ring_order:
+            self._set_order(order, order.index(node.index))
 
     async def exchange(self, weights: Vector, **extra: Any) -> tuple[Message | None, Message | None]:
         """Send `weights` and any `extra` numbers, bytes or arrays. Returns the left's and the right's.
@@ -70,6 +73,6 @@ class Ring(Exchanger):
             self._metadata = proposal
             self._set_order(order, order.index(self.node.index))
 
-    def _set_order(self, order: list[int], place: int) -> None:
+    def _set_order(self, order: Sequence[int], place: int) -> None:
         self.order, self._sides = order, ring_sides(place, self.node.clients)
         self._context.host.emit(OrderAdopted(self.node.time, self.node.index, order))

@@ -1,4 +1,4 @@
-"""Bandwidth traces: Mahimahi's, and logs of seconds and Mbit/s. Both loop."""
+"""Bandwidth traces: Mahimahi's, and logs of times and rates. Both loop."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -9,9 +9,20 @@ from math import ceil
 from pathlib import Path
 
 from firma_net.errors import InputError
-from firma_net.network.rows import NumberedRow, is_number, read_number, read_rows
+from firma_net.network.parameters import TraceFile
+from firma_net.network.rows import (
+    NumberedRow,
+    column_unit,
+    is_number,
+    read_number,
+    read_rows,
+    read_text,
+    split_heading,
+)
+from firma_net.units import RATE, TIME
 
 MAHIMAHI_PACKET = 1500
+_TIME_NAMES, _RATE_NAMES = "timestamp|time|t", "rate|bandwidth|throughput|uplink|downlink"
 
 
 class BandwidthTrace:
@@ -22,7 +33,8 @@ class BandwidthTrace:
         seconds, offered = zip(*periods, strict=True)
         self._times = [0.0, *accumulate(seconds)]
         self._bytes = [0.0, *accumulate(offered)]
-        self.mean_bit_rate: float = 8 * self._bytes[-1] / self._times[-1]
+        self.mean_rate: float = self._bytes[-1] / self._times[-1]  # bytes a second, as are all rates here
+        self.peak_rate: float = max(size / length for size, length in zip(offered, seconds, strict=True))
 
     def bytes_by(self, time: float) -> float:
         loops, rest = divmod(time, self._times[-1])
@@ -39,42 +51,67 @@ class BandwidthTrace:
             _interpolate(self._bytes, self._times, after, rest) if after else 0.0
         )
 
-    def rate_for(self, now: float, size: float) -> float:
-        """The mean bytes a second of a transfer that starts now and has the link to itself."""
-        return size / max(self.time_of(self.bytes_by(now) + size) - now, 1e-9)
+    def step(self, now: float, shortest: float) -> tuple[float, float]:
+        """The rate from `now` on, and when it ends. Periods under `shortest` seconds are averaged."""
+        rest = (now * (1 + 1e-12)) % self._times[-1]  # rounding must not leave it in the period before
+        after = bisect_right(self._times, rest)
+        length = self._times[after] - self._times[after - 1]
+        if length >= shortest * 0.999:
+            ends = now * (1 + 1e-12) + self._times[after] - rest
+            return (self._bytes[after] - self._bytes[after - 1]) / length, ends
+        return (self.bytes_by(now + shortest) - self.bytes_by(now)) / shortest, now + shortest
 
 
 def _interpolate(xs: list[float], ys: list[float], after: int, x: float) -> float:
     return ys[after - 1] + (ys[after] - ys[after - 1]) * (x - xs[after - 1]) / (xs[after] - xs[after - 1])
 
 
-def read_bandwidth(path: Path) -> BandwidthTrace:
+def read_bandwidth(file: TraceFile) -> BandwidthTrace:
+    path = file.path
     rows = [(line, [cell for cell in cells if cell]) for line, cells in read_rows(path)]
     first = next((index for index, (_, cells) in enumerate(rows) if any(map(is_number, cells))), None)
-    formats = "expected one column (Mahimahi's milliseconds) or two (seconds and Mbit/s)"
+    formats = "expected one column (Mahimahi's milliseconds) or two (a time and a rate)"
     if first is None:
         raise InputError(f"{path} holds no numbers; {formats}")
-    heading, rows = " ".join(rows[first - 1][1]) if first else "", rows[first:]
+    rows = rows[first:]
     width = len(rows[0][1])
     for line, cells in rows:
         if len(cells) != width or width > 2:
             unlike = f", and line {rows[0][0]} has {width}" if len(cells) != width else ""
             raise InputError(f"{path}, line {line}: has {len(cells)} column(s){unlike}; {formats}")
-    if width == 2 and (
-        unit := re.search(r"(?i:[kg]b(it|ps|/s)|byte|(?<![a-z])(ms|bps)\b)|MB(?!PS|IT)", heading)
-    ):
-        raise InputError(f"{path}: its heading says '{unit[0]}', but a log must be in seconds and Mbit/s")
     times = [read_number(cells[0], path, f"line {line}") for line, cells in rows]
     for (line, _), (before, time) in zip(rows[1:], pairwise(times), strict=True):
         if time < before:
             raise InputError(f"{path}, line {line}: time goes back, from {before:g} to {time:g}")
-    periods = _mahimahi(path, rows, times) if width == 1 else _log(path, rows, times)
+    heading = _heading(path, rows[0][0], width)
+    periods = _mahimahi(file, heading, rows, times) if width == 1 else _log(file, heading, rows, times)
     if not any(offered for _, offered in periods):
         raise InputError(f"{path} never offers any bandwidth, so nothing could be sent")
     return BandwidthTrace(periods)
 
 
-def _mahimahi(path: Path, rows: list[NumberedRow], times: list[float]) -> list[tuple[float, float]]:
+def _heading(path: Path, first_line: int, width: int) -> list[str] | None:
+    """The cells of the line above the numbers. A comment counts only if a column's unit can be read in it."""
+    above = [line.strip(' \t,;"') for line in read_text(path).splitlines()[: first_line - 1]]
+    above = [line for line in above if line]
+    line = next((line for line in reversed(above) if not line.startswith("#")), above[-1] if above else "#")
+    cells = [cell.strip(' "#') for cell in re.split(r"[\t,;|]+", line)]
+    if len(cells) != width:
+        cells = re.findall(r"[^\s#]+(?: *[(\[].*?[)\]])?", line)
+    if line.startswith("#"):
+        kinds = zip(cells, (_TIME_NAMES, _RATE_NAMES), (TIME, RATE), strict=False)
+        return cells if len(cells) == width and any(split_heading(*kind)[1] for kind in kinds) else None
+    return cells if len(cells) == width else [line] * width
+
+
+def _mahimahi(
+    file: TraceFile, heading: list[str] | None, rows: list[NumberedRow], times: list[float]
+) -> list[tuple[float, float]]:
+    path, meaning = file.path, "has one column, so it is read as Mahimahi's milliseconds"
+    if file.unit or file.time_unit:
+        raise InputError(f"{path} {meaning}; leave out its units, or add a column of times")
+    if heading and split_heading(heading[0], _TIME_NAMES, TIME) not in ((True, None), (True, 0.001)):
+        raise InputError(f"{path} {meaning}, but its heading is '{heading[0][:60]}'")
     for (line, _), time in zip(rows, times, strict=True):
         if not time.is_integer():
             raise InputError(f"{path}, line {line}: a Mahimahi trace holds whole milliseconds, not {time:g}")
@@ -87,9 +124,18 @@ def _mahimahi(path: Path, rows: list[NumberedRow], times: list[float]) -> list[t
     return periods
 
 
-def _log(path: Path, rows: list[NumberedRow], times: list[float]) -> list[tuple[float, float]]:
+def _log(
+    file: TraceFile, heading: list[str] | None, rows: list[NumberedRow], times: list[float]
+) -> list[tuple[float, float]]:
     """Each rate holds until the next line's time. The last one holds as long as the one before it."""
-    rates = [read_number(cells[1], path, f"line {line}") * 1e6 / 8 for line, cells in rows]
-    lengths = [after - before for before, after in pairwise(times)]
+    path = file.path
+    time, rate = heading or (file.time_unit or "s", file.unit or "Mbit/s")
+    stated = (
+        1.0 if time.lower() == "time" and not file.time_unit else split_heading(time, _TIME_NAMES, TIME)[1]
+    )
+    bits = column_unit(path, rate, split_heading(rate, _RATE_NAMES, RATE)[1], "unit", file.unit, RATE)
+    seconds = column_unit(path, time, stated, "time_unit", file.time_unit, TIME)
+    rates = [read_number(cells[1], path, f"line {line}") * bits / 8 for line, cells in rows]
+    lengths = [(after - before) * seconds for before, after in pairwise(times)]
     lengths.append(next((length for length in reversed(lengths) if length), 1.0))
     return [(length, length * rate) for length, rate in zip(lengths, rates, strict=True) if length]

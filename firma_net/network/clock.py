@@ -29,3 +29,10 @@ class Clock(simpy.Environment):
         timer.callbacks = [callback]
         heappush(self._queue, (self._now + delay, NORMAL, next(self._eid), timer))  # inlines `schedule`
         return timer
+
+    def call_at(self, time: float, callback: Callable[[Any], None], timer: Timer | None = None) -> Timer:
+        """`time` must not be past. A `timer` that is not pending can be used again, and may carry data."""
+        timer = timer or Timer()
+        timer.callbacks = [callback]
+        heappush(self._queue, (time, NORMAL, next(self._eid), timer))
+        return timer

@@ -9,14 +9,14 @@ from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from firma_net.errors import InputError
 from firma_net.network.availability import TimeSpan, read_availability
 from firma_net.network.settings import OR_ONE_WORD, NodePair
 from firma_net.settings import SERVER, NodeName, Settings, UserFile
 from firma_net.streams import stream
-from firma_net.units import Seconds
+from firma_net.units import TIME, Seconds
 
 PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 
@@ -61,6 +61,9 @@ class Availability(Settings):
     model_config = OR_ONE_WORD
 
     file: UserFile = Field(description="A table of node, online_from_s and online_until_s.")
+    unit: Annotated[str, BeforeValidator(TIME.read_unit)] | None = Field(
+        None, description="Unit of the file's times, if its headings state none."
+    )
     repeat: PositiveSeconds | None = Field(
         None, description="Start the file again after this long; else a node's last interval is its last."
     )
@@ -144,7 +147,7 @@ def _partition(cut: Cut, index: Mapping[str, int]) -> Partition:
 
 
 def _match(availability: Availability, names: Sequence[str]) -> dict[str, list[TimeSpan]]:
-    online = read_availability(availability.file)
+    online = read_availability(availability.file, availability.unit)
     matched = {SERVER: online.pop(SERVER)} if SERVER in online else {}
     devices = list(online.values())
     for client, name in enumerate(names[:-1]):

@@ -1,189 +1,146 @@
-"""One uplink or downlink, shared by its flows with max-min fairness.
+"""A link's queue, through which bursts of segments pass: first in, first out, or fq_codel."""
 
-A flow has a number of bytes to send and a rate cap. Flows whose cap is below the fair share run at their cap
-("capped"); the others split the remaining capacity equally ("shared"). Shared flows all advance at one rate,
-so one counter, `_served`, tracks them all, like virtual time in fair queueing. No event has to visit every
-flow.
-
-The link's state is advanced lazily, and a timer is set only while a flow is watched.
-"""
-
-from bisect import bisect_left, insort
-from collections.abc import Callable
-from math import inf
+from math import inf, sqrt
 
 from firma_net.network.bandwidth import BandwidthTrace
+from firma_net.network.burst import Burst
 from firma_net.network.clock import Clock
+from firma_net.network.sharing import SharedLink
+from firma_net.network.tcp import BACK_OFF, HEADER, PACKET
+
+LEAST_QUEUE = 16 * PACKET
+CODEL_TARGET = 0.005  # seconds of standing queue that CoDel allows
+CODEL_INTERVAL = 0.1  # seconds for which it tolerates a longer one
 
 
-class Flow:
-    """A transfer's use of one link. `finish` is a time if it is capped, and else a value of `_served`."""
+class Link(SharedLink):
+    """First in, first out. It drops what arrives while the queue is full."""
 
-    __slots__ = ("finish", "order", "pending", "rate_cap", "watcher")
+    __slots__ = ("_accepted", "_burst_rate", "_free_at", "depth", "senders")
 
-    finish: float
-    order: int
-    rate_cap: float
-    pending: bool
-    watcher: Callable[[], None] | None
+    delays_acks = True
+
+    def __init__(self, clock: Clock, bit_rate: float | BandwidthTrace, depth: float) -> None:
+        """`depth` is the time that a full queue takes to drain."""
+        super().__init__(clock, bit_rate)
+        self.depth = max(depth, LEAST_QUEUE / self.rate)
+        self.senders = 0  # the connections that have bursts to get through it
+        self._accepted = 0.0
+        self._burst_rate = self.rate
+        # These times are the link's own: under a trace, its clock runs as fast as the trace offers bytes.
+        self._free_at = 0.0
+
+    def burst_bytes(self, now: float) -> float:
+        waiting = self._free_at - (self._link_time(now) if self.trace else now)
+        return self._accepted - waiting * self._burst_rate if waiting > 0 else self._accepted
+
+    def enqueue(self, now: float, burst: Burst, connection: object) -> float:
+        """Returns when the burst's first segment has crossed the link. It sets the span, and may drop."""
+        trace, first, last, packet_bytes = self.trace, now, now + burst.span, burst.part.packet_bytes
+        if trace:
+            first, last = self._link_time(first), self._link_time(last)
+        self._burst_rate = rate = self._rate_beside_flows() if self.flows else self.rate
+        first, last = self._serve(first, last, burst, packet_bytes / rate, connection)
+        self._accepted += burst.count * packet_bytes
+        if trace:
+            first, last = self._real_time(first, now), self._real_time(last, now)
+        burst.span = last - first
+        return max(first, now + self._standing_delay()) if self.flows else first
+
+    def enqueue_acks(self, now: float, count: int) -> float:
+        """Returns when the first acknowledgement of `count` segments has crossed the link."""
+        own_now = self._link_time(now) if self.trace else now
+        leaves = now
+        if self._free_at > own_now:
+            start = self._free_at
+            self._free_at += count * HEADER / 2 / self._burst_rate
+            self._accepted += count * HEADER / 2
+            leaves = self._real_time(start, now) if self.trace else start
+        return max(leaves, now + self._standing_delay()) if self.flows else leaves
+
+    def _serve(
+        self, first: float, last: float, burst: Burst, each: float, connection: object
+    ) -> tuple[float, float]:
+        """From the arrivals of the first and last segments to their departures. Each takes `each` seconds."""
+        start, count = self._free_at if self._free_at > first else first, burst.count
+        if start + count * each - last > self.depth:
+            fits = max(int((self.depth + last - start) / each), 0)
+            burst.count, burst.lost, count = fits, burst.lost + count - fits, fits
+        self._free_at = free_at = start + count * each
+        return start + each, free_at if free_at > last + each else last + each
+
+    def _link_time(self, time: float) -> float:
+        return self.trace.bytes_by(time) / self.rate if self.trace else time
+
+    def _real_time(self, link_time: float, now: float) -> float:
+        return max(self.trace.time_of(link_time * self.rate), now) if self.trace else link_time
+
+    def _rate_beside_flows(self) -> float:
+        """Bursts get the spare capacity, or else an equal share for each of their connections."""
+        senders = self.senders or 1
+        return self.rate * max(1 - self.load / self.capacity, senders / (senders + len(self.flows)))
+
+    def _standing_delay(self) -> float:
+        """Flows that fill the link keep its queue between a back-off's worth of full, and full."""
+        return self.depth * BACK_OFF if self.load > 0.999 * self.capacity else 0.0
+
+    def release(self, connection: object) -> None:
+        self.senders -= 1
 
 
-_Entry = tuple[float, int, Flow]
+class _CodelState:
+    __slots__ = ("drops", "free_at", "next_drop")
+
+    def __init__(self) -> None:
+        self.free_at, self.next_drop, self.drops = 0.0, inf, 0
 
 
-class Link:
-    """Rates are in bytes a second. With a trace, time is measured in the bytes that the trace has offered."""
+class FqCodelLink(Link):
+    """Each connection has a queue of its own, which CoDel (RFC 8289) keeps short, and they take turns."""
 
-    __slots__ = (
-        "_by_cap", "_capped", "_capped_rate", "_clock", "_count", "_due", "_finished", "_now", "_served",
-        "_shared", "_timer", "_timer_due", "_watched", "capacity", "trace",
-    )  # fmt: skip
+    __slots__ = ("_queues",)
+
+    delays_acks = False
 
     def __init__(self, clock: Clock, bit_rate: float | BandwidthTrace) -> None:
-        self.trace = bit_rate if isinstance(bit_rate, BandwidthTrace) else None
-        self.capacity = 1.0 if isinstance(bit_rate, BandwidthTrace) else bit_rate / 8
-        self._clock = clock
-        self._by_cap: list[_Entry] = []  # the capped flows come first
-        self._capped: list[_Entry] = []  # by finish
-        self._shared: list[_Entry] = []  # by finish
-        self._finished: list[Flow] = []
-        self._now = self._served = self._capped_rate = 0.0
-        self._due = self._timer_due = inf
-        self._count = self._watched = 0
+        super().__init__(clock, bit_rate, CODEL_TARGET)
+        self.depth = CODEL_TARGET  # with no least number of packets
+        self._queues: dict[object, _CodelState] = {}
 
-    def add_flow(self, now: float, size: float, rate_cap: float) -> Flow:
-        if self.trace:
-            now, rate_cap = self.trace.bytes_by(now), 1.0
-        by_cap, capped, shared = self._by_cap, self._capped, self._shared
-        if self._due <= now:
-            self._advance(now)
-        flow = Flow()
-        flow.order = self._count = order = self._count + 1
-        flow.rate_cap, flow.pending, flow.watcher = rate_cap, True, None
-        if shared:
-            self._served += (now - self._now) * (self.capacity - self._capped_rate) / len(shared)
-        self._now = now
-        insort(by_cap, (rate_cap, order, flow))
-        if rate_cap * (len(shared) + 1) < self.capacity - self._capped_rate or (
-            capped and by_cap[len(capped)][0] > rate_cap
-        ):
-            self._capped_rate += rate_cap
-            flow.finish = finish = now + size / rate_cap
-            insort(capped, (finish, order, flow))
-        else:
-            flow.finish = finish = self._served + size
-            insort(shared, (finish, order, flow))
-        while capped and by_cap[len(capped) - 1][0] * len(shared) > self.capacity - self._capped_rate:
-            self._make_shared(by_cap[len(capped) - 1][2])
-        self._update_due()
-        return flow
-
-    def watch(self, now: float, flow: Flow, watcher: Callable[[], None]) -> bool:
-        """Calls `watcher` when the flow finishes. Returns False, and never calls it, if it has already."""
-        own_now = self.trace.bytes_by(now) if self.trace else now
-        if self._due <= own_now:
-            self._advance(own_now)
-        if flow.pending:
-            flow.watcher = watcher
-            self._watched += 1
-            if self._due < self._timer_due:
-                self._set_timer(now)
-        return flow.pending
-
-    def remove_flow(self, now: float, flow: Flow) -> float:
-        """Takes a flow off the link, and returns the bytes that it had left to send."""
-        if self.trace:
-            now = self.trace.bytes_by(now)
-        if flow.watcher:
-            flow.watcher = None
-            self._watched -= 1
-        self._advance(now)
-        if not flow.pending:
-            return 0.0
-        if self._shared:
-            self._served += (now - self._now) * (self.capacity - self._capped_rate) / len(self._shared)
-        self._now = now
-        is_capped = bisect_left(self._by_cap, (flow.rate_cap, flow.order)) < len(self._capped)
-        queue = self._capped if is_capped else self._shared
-        del queue[bisect_left(queue, (flow.finish, flow.order))]
-        remaining = (flow.finish - now) * flow.rate_cap if is_capped else flow.finish - self._served
-        self._release(flow, is_capped)
-        self._update_due()
-        return max(remaining, 0.0)
-
-    def _advance(self, now: float) -> None:
-        """Finishes every flow that is due by `now`, in order."""
-        capped, shared = self._capped, self._shared
-        while (due := self._due) <= now:
-            is_capped = capped[0][0] <= due if capped else False
-            if shared:
-                self._served += (due - self._now) * (self.capacity - self._capped_rate) / len(shared)
-            self._now = due
-            flow = (capped if is_capped else shared).pop(0)[2]
-            if flow.watcher:
-                self._finished.append(flow)
-            if capped or shared:
-                self._release(flow, is_capped)
-                self._update_due()
-            else:
-                flow.pending = False
-                self._by_cap.clear()
-                self._served = self._capped_rate = 0.0
-                self._due = inf
-
-    def _release(self, flow: Flow, is_capped: bool) -> None:
-        """Gives a departing flow's bandwidth to the others, some of which may then reach their caps."""
-        by_cap, capped, shared = self._by_cap, self._capped, self._shared
-        flow.pending = False
-        del by_cap[bisect_left(by_cap, (flow.rate_cap, flow.order))]
-        if is_capped:
-            self._capped_rate = self._capped_rate - flow.rate_cap if capped else 0.0
-        while shared and by_cap[len(capped)][0] * len(shared) < self.capacity - self._capped_rate:
-            self._make_capped(by_cap[len(capped)][2])
-
-    def _make_capped(self, flow: Flow) -> None:
-        del self._shared[bisect_left(self._shared, (flow.finish, flow.order))]
-        self._capped_rate += flow.rate_cap
-        flow.finish = self._now + (flow.finish - self._served) / flow.rate_cap
-        insort(self._capped, (flow.finish, flow.order, flow))
-
-    def _make_shared(self, flow: Flow) -> None:
-        del self._capped[bisect_left(self._capped, (flow.finish, flow.order))]
-        self._capped_rate = self._capped_rate - flow.rate_cap if self._capped else 0.0
-        flow.finish = self._served + (flow.finish - self._now) * flow.rate_cap
-        insort(self._shared, (flow.finish, flow.order, flow))
-
-    def _update_due(self) -> None:
-        """Computes when the next flow finishes."""
-        capped, shared = self._capped, self._shared
-        due = capped[0][0] if capped else inf
-        if shared:
-            first = self._now + (shared[0][0] - self._served) * len(shared) / (
-                self.capacity - self._capped_rate
+    def _serve(
+        self, first: float, last: float, burst: Burst, each: float, connection: object
+    ) -> tuple[float, float]:
+        queue = self._queues.get(connection) or self._queues.setdefault(connection, _CodelState())
+        count, behind_all = burst.count, max(self._free_at, first)
+        turn = each * (self.senders or 1)
+        behind_own = max(queue.free_at, first)
+        head = min(behind_all + each, behind_own + turn)
+        tail = max(min(behind_all + count * each, behind_own + count * turn), last + each)
+        # CoDel never drops the only packet that a link holds.
+        target = max(CODEL_TARGET, 2 * each)
+        droppable = count if self.senders > 1 or burst.part.unsent else count - 1
+        first_wait, last_wait = head - first, tail - last
+        if first_wait < target or last_wait < target:
+            queue.next_drop, queue.drops = inf, 0
+        if last_wait >= target and queue.next_drop == inf:
+            below = (target - first_wait) / (last_wait - first_wait) if first_wait < target else 0.0
+            queue.next_drop = head + below * (tail - head) + CODEL_INTERVAL
+        holes: list[int] = []
+        while queue.next_drop <= tail:
+            place = (
+                int((queue.next_drop - head) / (tail - head) * (count - 1)) if queue.next_drop > head else 0
             )
-            if first < due:
-                due = first
-        self._due = due
-        if due < self._timer_due and self._watched:
-            self._set_timer(self._clock.now)
+            place = max(place, holes[-1] + 1 if holes else 0)
+            if place >= droppable:
+                break
+            holes.append(place)
+            queue.drops += 1
+            queue.next_drop = max(queue.next_drop, head) + CODEL_INTERVAL / sqrt(queue.drops)
+        burst.holes = holes
+        self._free_at = behind_all + (count - len(holes)) * each
+        queue.free_at = tail = max(tail - len(holes) * each, head)
+        return head, tail
 
-    def _set_timer(self, now: float) -> None:
-        self._timer_due = due = self._due
-        delay = (self.trace.time_of(due) if self.trace else due) - now
-        self._timer = self._clock.call_later(delay if delay > 0 else 0.0, self._on_timer)
-
-    def _on_timer(self, timer: object) -> None:
-        if timer is not self._timer:  # an earlier timer replaced this one
-            return
-        timer_due, self._timer_due = self._timer_due, -inf  # no new timer until the watchers have run
-        self._advance(timer_due)
-        finished = self._finished
-        for flow in finished:
-            if watcher := flow.watcher:
-                flow.watcher = None
-                self._watched -= 1
-                watcher()
-        finished.clear()
-        self._timer_due = inf
-        if self._watched:
-            self._set_timer(self._clock.now)
+    def release(self, connection: object) -> None:
+        self.senders -= 1
+        self._queues.pop(connection, None)

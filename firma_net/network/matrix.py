@@ -18,43 +18,35 @@ _NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 
 
 class LatencyMatrix:
-    """Places each node in its `chosen` region, or else round-robin. The last node is the server."""
-
-    def __init__(self, settings: MatrixSettings, chosen: Sequence[str | None]) -> None:
+    def __init__(self, settings: MatrixSettings) -> None:
         self._path = path = settings.file
         table = _read_json(path) if read_text(path).lstrip()[:1] in ("{", "[") else _read_csv(path)
         scale = TIME.parse(f"1 {settings.unit}") / (2 if settings.times == "round-trip" else 1)
-        self._delays = {
+        self.delays = {
             (_key(source), _key(target)): scale * read_number(cell, path, f"from {source} to {target}")
             for source, row in table.items()
             for target, cell in row.items()
             if str(cell).lower() not in _NO_VALUE
         }
-        if not self._delays:
+        if not self.delays:
             raise InputError(f"{path} holds no delays; expected a table with regions as its rows and columns")
-        if not any((target, source) in self._delays for source, target in self._delays if source != target):
-            self._delays |= {(target, source): delay for (source, target), delay in self._delays.items()}
-        known = sorted({region for pair in self._delays for region in pair})
-        for region in (*settings.regions, *filter(None, chosen)):
-            if _key(region) not in known:
-                raise InputError(f"{path} has no region '{region}'; {nearest(region, known)}")
-        dealt = settings.regions or known
-        turns = [*range(len(chosen) - 1), 0]
-        self._regions = [
-            _key(own or dealt[turn % len(dealt)]) for turn, own in zip(turns, chosen, strict=True)
-        ]
-        self._check_cells()
+        if not any((target, source) in self.delays for source, target in self.delays if source != target):
+            self.delays |= {(target, source): delay for (source, target), delay in self.delays.items()}
+        self.regions = sorted({region for pair in self.delays for region in pair})
 
-    def latency(self, source: int, target: int) -> float:
-        return self._delays[self._regions[source], self._regions[target]]
+    def check_names(self, regions: Iterable[str]) -> None:
+        for region in regions:
+            if region not in self.regions:
+                raise InputError(f"{self._path} has no region '{region}'; {nearest(region, self.regions)}")
 
-    def _check_cells(self) -> None:
-        used = Counter(self._regions)
+    def check_cells(self, regions: Sequence[str]) -> None:
+        """`regions` has an entry for each node."""
+        used = Counter(regions)
         missing = [
             f"from {source} to {target}"
             for source in used
             for target in used
-            if (source, target) not in self._delays and (source != target or used[source] > 1)
+            if (source, target) not in self.delays and (source != target or used[source] > 1)
         ]
         if missing:
             more = f", and {len(missing) - 5} more" if len(missing) > 5 else ""

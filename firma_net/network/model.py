@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,15 @@ from pydantic import ValidationError
 from firma_net.errors import InputError, SettingsError
 from firma_net.network.bandwidth import read_bandwidth
 from firma_net.network.clock import Clock
-from firma_net.network.link import Link
-from firma_net.network.matrix import LatencyMatrix
+from firma_net.network.geography import Geography
+from firma_net.network.link import FqCodelLink, Link
+from firma_net.network.parameters import TraceFile
+from firma_net.network.route import Path
 from firma_net.network.settings import NetworkSettings, draw
 from firma_net.network.stream import Stream
-from firma_net.network.tcp import CongestionWindow
 from firma_net.settings import SERVER, mistake_from
 from firma_net.streams import stream
 
-PATH_KEYS = ("latency", "jitter", "loss")
 MAX_CLIENTS = 100_000
 MAX_TRANSFER = 10**15
 MAX_START = 10**10
@@ -32,50 +31,60 @@ class Network:
     """Nodes are indices into `names`. The last one is the server."""
 
     def __init__(self, clock: Clock, settings: NetworkSettings, names: Sequence[str], seed: int) -> None:
-        self._clock, self._names, self._seed = clock, names, seed
+        self._clock, self._settings, self._names, self._seed = clock, settings, names, seed
+        self.geography = Geography(settings, names, seed)
         read = cache(read_bandwidth)
 
-        def column(key: str) -> list[Any]:
-            parameters = (settings.node_parameter(key, node, name, seed) for node, name in enumerate(names))
-            return [read(parameter) if isinstance(parameter, Path) else parameter for parameter in parameters]
+        def link(parameter: float | TraceFile) -> Link:
+            rate = read(parameter) if isinstance(parameter, TraceFile) else parameter
+            return (
+                FqCodelLink(clock, rate)
+                if settings.queue == "fq_codel"
+                else Link(clock, rate, settings.queue)
+            )
 
-        self._uplinks = [Link(clock, rate) for rate in column("uplink")]
-        self._downlinks = [Link(clock, rate) for rate in column("downlink")]
-        self._ends: list[tuple[float, ...]] = list(zip(*map(column, PATH_KEYS), strict=True))
-        self._pairs = {frozenset(pair.between): pair for pair in settings.links}
-        self._matrix = None
-        if settings.latency_matrix:
-            chosen = [settings.nodes[name].region if name in settings.nodes else None for name in names]
-            chosen[-1] = chosen[-1] or settings.server.region
-            self._matrix = LatencyMatrix(settings.latency_matrix, chosen)
+        def node_links(key: str) -> list[Link]:
+            return [link(settings.node_parameter(key, node, name, seed)) for node, name in enumerate(names)]
+
+        def region_links(key: str) -> dict[str, list[Link]]:
+            return {
+                name: [link(draw([region], key, number, f"region {name}", seed))]
+                for number, (name, region) in enumerate(settings.regions.items())
+                if getattr(region, key) is not None
+            }
+
+        self._uplinks, self._downlinks = node_links("uplink"), node_links("downlink")
+        self._region_uplinks, self._region_downlinks = region_links("uplink"), region_links("downlink")
 
     def describe(self, node: int) -> tuple[float, float]:
         """The node's uplink and downlink rates in bit/s. A trace gives its mean rate."""
-        links = self._uplinks[node], self._downlinks[node]
-        up, down = (link.trace.mean_bit_rate if link.trace else link.capacity * 8 for link in links)
-        return up, down
+        return self._uplinks[node].rate * 8, self._downlinks[node].rate * 8
 
     def stream(self, source: int, target: int, *purpose: int) -> Stream:
-        """One direction of a connection. `purpose` gives parallel connections their own random draws."""
-        latency, jitter, loss = self._path(source, target)
-        back = self._path(target, source)[0] if self._matrix else latency
+        """One direction between two nodes. `purpose` gives a pair's other streams their own draws."""
+        latency, jitter, loss = self.geography.path(source, target)
+        path = self._route(source, target, latency, loss)
+        back = self._route(target, source, self.geography.path(target, source).latency, loss)
         name: tuple[str | int, ...] = (self._names[source], self._names[target], *purpose)
-        gaps = _draws(lambda rng: rng.geometric(loss, 64), self._seed, "loss", *name) if loss else iter(())
+        gaps = [
+            _draws(lambda rng: rng.geometric(loss, 64), self._seed, "loss", *name, number)
+            if loss
+            else iter(())
+            for number in range(self._settings.streams)
+        ]
         delays = (
             _draws(lambda rng: rng.normal(0, jitter, 32), self._seed, "jitter", *name) if jitter else None
         )
-        window = CongestionWindow(latency + back, loss, gaps)
-        return Stream(self._clock, self._uplinks[source], self._downlinks[target], window, latency, delays)
+        window = math.inf if self._settings.window == "unlimited" else self._settings.window
+        return Stream(self._clock, path, back, window, gaps, delays)
 
-    def _path(self, source: int, target: int) -> list[float]:
-        parameters: list[Any] = list(map(max, self._ends[source], self._ends[target]))
-        if self._matrix:
-            parameters[0] = max(parameters[0], self._matrix.latency(source, target))
-        if self._pairs and (pair := self._pairs.get(frozenset((self._names[source], self._names[target])))):
-            for index, key in enumerate(PATH_KEYS):
-                if getattr(pair, key) is not None:
-                    parameters[index] = draw([pair], key, 0, "\0".join(sorted(pair.between)), self._seed)
-        return parameters
+    def _route(self, source: int, target: int, latency: float, loss: float) -> Path:
+        near, far = [self._uplinks[source]], [self._downlinks[target]]
+        regions = self.geography.regions
+        if regions[source] != regions[target]:
+            near += self._region_uplinks.get(regions[source], [])
+            far[:0] = self._region_downlinks.get(regions[target], [])
+        return Path(links=near + far, near_links=len(near), latency=latency, loss=loss)
 
 
 def _draws(batch: Callable[[np.random.Generator], Any], seed: int, *purpose: str | int) -> Iterator[Any]:

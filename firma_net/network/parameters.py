@@ -44,6 +44,7 @@ SHAPES = {
     "log_normal": "[median, sigma]",
     "choice": "[one, another, …]",
 }
+TRACE_UNITS = {"unit": RATE, "time_unit": TIME}
 MAX_LOSS = 0.99
 MAX_SIGMA = 5
 
@@ -70,8 +71,15 @@ class Distribution:
 
 
 @dataclass(frozen=True)
+class TraceFile:
+    path: Path
+    unit: str | None = None  # of a log's rates
+    time_unit: str | None = None
+
+
+@dataclass(frozen=True)
 class TraceFiles:
-    files: tuple[Path, ...]
+    files: tuple[TraceFile, ...]  # all with the same units
 
 
 LinkParameter = float | str | Distribution | TraceFiles
@@ -94,7 +102,7 @@ class ParameterFormat:
 
     @property
     def kinds(self) -> list[str]:
-        return [*SHAPES, "trace"] if self.dimension is RATE else [*SHAPES]
+        return [*SHAPES, "trace", *TRACE_UNITS] if self.dimension is RATE else [*SHAPES]
 
     def read(self, value: object, info: ValidationInfo) -> LinkParameter | None:
         if value is None or isinstance(value, Distribution | TraceFiles):
@@ -103,17 +111,23 @@ class ParameterFormat:
             return preset_name(value, self.presets)
         if not isinstance(value, Mapping):
             return self._amount(value)
-        if len(value) != 1:
-            raise ValueError(f"expected a mapping with one key, of: {', '.join(self.kinds)}")
-        [(key, given)] = value.items()
-        kind = str(key).lower()
-        if kind not in self.kinds:
-            raise ValueError(f"unknown key '{key}'; {nearest(kind, self.kinds)}")
-        return self._traces(given, info) if kind == "trace" else self._distribution(kind, given)
+        given = {str(key).lower(): entry for key, entry in value.items()}
+        for key in given:
+            if key not in self.kinds:
+                raise ValueError(f"unknown key '{key}'; {nearest(key, self.kinds)}")
+        units = {key: TRACE_UNITS[key].read_unit(given.pop(key)) for key in TRACE_UNITS if key in given}
+        if units and "trace" not in given:
+            raise ValueError(f"`{next(iter(units))}` belongs beside a `trace`")
+        if len(given) != 1:
+            kinds = (kind for kind in self.kinds if kind not in TRACE_UNITS)
+            raise ValueError(f"expected a mapping with one key, of: {', '.join(kinds)}")
+        [(kind, entry)] = given.items()
+        return self._traces(entry, units, info) if kind == "trace" else self._distribution(kind, entry)
 
     def write(self, parameter: LinkParameter | None) -> Any:
         if isinstance(parameter, TraceFiles):
-            return {"trace": [str(file) for file in parameter.files]}
+            units = {key: unit for key in TRACE_UNITS if (unit := getattr(parameter.files[0], key))}
+            return {"trace": [str(file.path) for file in parameter.files], **units}
         if isinstance(parameter, Distribution):
             values: list[object] = [self.dimension.write(value) for value in parameter.values]
             return {
@@ -147,7 +161,7 @@ class ParameterFormat:
             raise ValueError(f"the first value of {shape} must be above zero")
         return Distribution(shape, values)
 
-    def _traces(self, given: object, info: ValidationInfo) -> TraceFiles:
+    def _traces(self, given: object, units: dict[str, str], info: ValidationInfo) -> TraceFiles:
         files = []
         for name in given if isinstance(given, list | tuple) and given else [given]:
             if not isinstance(name, str | Path):
@@ -157,7 +171,7 @@ class ParameterFormat:
             if not found or not found[0].is_file():
                 raise ValueError(f"there is no {self.key} trace at {path}")
             files += found
-        return TraceFiles(tuple(files))
+        return TraceFiles(tuple(TraceFile(file, **units) for file in files))
 
     def _is_trace(self, path: Path) -> bool:
         other_way = ".down" if self.key == "uplink" else ".up"

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from firma_net.errors import InputError
+from firma_net.units import Dimension
 
 MAX_BYTES = 100 * 10**6
 
@@ -53,3 +54,34 @@ def read_number(cell: object, path: Path, where: str) -> float:
         return number
     hint = "; write decimals with a point, and no separators" if "," in str(cell) else ""
     raise InputError(f"{path}, {where}: expected a number of zero or more, found '{str(cell)[:40]}'{hint}")
+
+
+def split_heading(heading: str, names: str, dimension: Dimension) -> tuple[bool, float | None]:
+    """Whether a column's heading is one of `names`, a unit, or both, and the size of the unit that it states.
+
+    `names` is a pattern. The forms are `time`, `ms`, `time_ms` and `time (ms)`, and no others.
+    """
+    match = re.fullmatch(
+        rf"(?i:(?P<name>{names})(?![a-z]))?[ _]*[(\[]?(?P<unit>.*?)[)\]]?", heading.strip(), re.DOTALL
+    )
+    assert match
+    unit = re.sub("(?i)[ _]per[ _]sec(ond)?$|(?<=.)_s$", "/s", match["unit"])
+    try:
+        return True, dimension.parse(f"1 {dimension.read_unit(unit)}")
+    except ValueError:
+        return bool(match["name"]) and not unit, None
+
+
+def column_unit(
+    path: Path, heading: str, stated: float | None, key: str, given: str | None, dimension: Dimension
+) -> float:
+    """The size of a column's unit: `stated` by its heading, or `given` in the scenario under `key`."""
+    size = dimension.parse(f"1 {given}") if given else stated
+    if size is None:
+        raise InputError(
+            f"{path}: the heading '{heading[:60]}' states no known unit; give one beside the file's name, "
+            f"as in `{key}: {dimension.written_in[len(dimension.written_in) > 2]}`"
+        )
+    if stated not in (None, size):
+        raise InputError(f"{path}: the heading '{heading[:60]}' contradicts `{key}: {given}`")
+    return size

@@ -9,7 +9,6 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from firma_net.network.parameters import (
     DEVICE_PRESETS,
-    LINK_KEYS,
     LINK_PRESETS,
     MAX_LOSS,
     Delay,
@@ -21,12 +20,13 @@ from firma_net.network.parameters import (
     PacketLoss,
     Presets,
     Speed,
+    TraceFile,
     TraceFiles,
     Uplink,
     uniform_draw,
 )
-from firma_net.settings import SERVER, Caseless, NodeName, Settings, UserFile
-from firma_net.units import Seconds
+from firma_net.settings import SERVER, Caseless, NodeName, Settings, UserFile, nearest
+from firma_net.units import SIZE, TIME, DollarsPerGigabyte, DollarsPerHour, Seconds, quantity_or
 
 
 def _two_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
@@ -37,7 +37,13 @@ def _two_nodes(nodes: tuple[str, ...]) -> tuple[str, ...]:
 
 OR_ONE_WORD = ConfigDict(json_schema_extra={"type": ["object", "string"]})
 NodePair = Annotated[tuple[NodeName, ...], AfterValidator(_two_nodes)]
-Region = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Region = Annotated[
+    str,
+    BeforeValidator(lambda name: str(name) if type(name) is int else name),
+    AfterValidator(lambda name: name.strip().lower()),
+    Field(min_length=1),
+]
+MAX_STREAMS = 1024
 
 
 class ParameterSection(Settings):
@@ -80,17 +86,11 @@ class ParameterSection(Settings):
         default = type(self).model_fields[key].default
         return preset or default
 
-    def varies(self, key: str) -> bool:
-        parameter = getattr(self, key)
-        return isinstance(
-            getattr(self, "preset", None) if parameter is None else parameter, dict | Distribution
-        )
-
 
 def draw(
     layers: Sequence[ParameterSection | None], key: str, node: int, name: str, seed: int
-) -> float | Path:
-    """A node's parameter, from the first layer that sets it: a number, or the path of a trace."""
+) -> float | TraceFile:
+    """A node's parameter, from the first layer that sets it."""
     for layer in layers:
         parameter = layer.parameter(key, node, seed) if layer else None
         if layer is None or parameter is None:
@@ -119,12 +119,22 @@ class NodeLink(PathParameters):
     preset: LinkPreset = Field(None, description="Typical values for the keys not given here.")
     uplink: Uplink = Field(None, description="Rate at which the node can send.")
     downlink: Downlink = Field(None, description="Rate at which the node can receive.")
-    region: Region | None = Field(None, description="The node's place in the latency matrix.")
+    region: Region | None = Field(None, description="The region that the node is in.")
 
 
 class ServerLink(NodeLink):
     uplink: Uplink = Field(100e6, description="Rate at which the server can send.")
     downlink: Downlink = Field(100e6, description="Rate at which the server can receive.")
+
+
+class RegionLinks(ParameterSection):
+    uplink: Uplink = Field(None, description="Rate that all traffic out of the region shares.")
+    downlink: Downlink = Field(None, description="Rate that all traffic into the region shares.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {} if given is None else given
 
 
 class MatrixSettings(Settings):
@@ -158,13 +168,26 @@ class NetworkSettings(ParameterSection):
     )
     uplink: Uplink = Field(20e6, description="Rate at which each client can send.")
     downlink: Downlink = Field(100e6, description="Rate at which each client can receive.")
-    latency: Delay = Field(0.02, description="One-way delay; a path has the worse of its two ends'.")
-    jitter: Delay = Field(0.0, description="Standard deviation of a message's delay.")
-    loss: PacketLoss = Field(0.0, description="Share of packets lost, and sent again.")
+    latency: Delay = Field(0.02, description="One-way delay of each client's link; a path crosses two links.")
+    jitter: Delay = Field(0.0, description="Standard deviation of that delay, for each message.")
+    loss: PacketLoss = Field(0.0, description="Share of packets lost on each client's link, and sent again.")
+    queue: Annotated[float | Literal["fq_codel"], *quantity_or("fq_codel", TIME)] = Field(
+        0.1, description="Each link's queue: first in, first out and so long, or fq_codel."
+    )
+    window: Annotated[float | Literal["unlimited"], *quantity_or("unlimited", SIZE)] = Field(
+        2.8e6, description="The most that socket buffers let one connection have in flight."
+    )
+    streams: int = Field(1, ge=1, le=MAX_STREAMS, description="Parallel connections for each pair of nodes.")
     server: ServerLink = Field(default_factory=ServerLink, description="The server's own link.")
     nodes: dict[NodeName, NodeLink] = Field({}, description="Links of single nodes, by number or name.")
-    links: tuple[PairSettings, ...] = Field((), description="Latency, jitter and loss of single pairs.")
+    links: tuple[PairSettings, ...] = Field(
+        (), description="Latency, jitter and loss of a pair's whole path."
+    )
     latency_matrix: MatrixSettings | None = Field(None, description="Measured delays between regions.")
+    regions: dict[Region, RegionLinks] = Field({}, description="Regions by name, and their shared links.")
+    price: DollarsPerGigabyte | None = Field(
+        None, description="Of what leaves a node; where there are regions, of what leaves a region."
+    )
     failure_timeout: Seconds = Field(5.0, gt=0, description="Silence after which a peer counts as gone.")
 
     _server_once = model_validator(mode="before")(_move_server)
@@ -176,28 +199,28 @@ class NetworkSettings(ParameterSection):
             if (first, second) in seen:
                 raise ValueError(f"`links` names the pair [{first}, {second}] twice")
             seen.add((first, second))
-        if not self.latency_matrix and any(node.region for node in (self.server, *self.nodes.values())):
-            raise ValueError("a `region` needs a `latency_matrix` to look it up in")
+        for name, node in ((SERVER, self.server), *self.nodes.items()):
+            if self.regions and not self.latency_matrix and node.region not in (None, *self.regions):
+                hint = nearest(str(node.region), self.regions)
+                raise ValueError(f"node {name} is in '{node.region}', which `regions` does not list; {hint}")
         return self
 
     def files(self) -> list[Path]:
         """The trace files that the section reads."""
-        parameters = [
-            getattr(layer, key) for layer in (self, self.server, *self.nodes.values()) for key in LINK_KEYS
-        ]
+        layers = self, self.server, *self.nodes.values(), *self.regions.values()
+        parameters = [getattr(layer, key) for layer in layers for key in ("uplink", "downlink")]
         files = [
-            file for parameter in parameters if isinstance(parameter, TraceFiles) for file in parameter.files
+            file.path
+            for parameter in parameters
+            if isinstance(parameter, TraceFiles)
+            for file in parameter.files
         ]
         if self.latency_matrix:
             files.append(self.latency_matrix.file)
         return list(dict.fromkeys(files))
 
-    def node_parameter(self, key: str, node: int, name: str, seed: int) -> float | Path:
-        layers: list[ParameterSection | None] = [self.nodes.get(name), self]
-        if name == SERVER:
-            # A path takes the worse of its ends' values, so a bad draw for the server would mask them all.
-            layers = [self.server, None if self.varies(key) else self]
-        return draw(layers, key, node, name, seed)
+    def node_parameter(self, key: str, node: int, name: str, seed: int) -> float | TraceFile:
+        return draw([self.server] if name == SERVER else [self.nodes.get(name), self], key, node, name, seed)
 
 
 class Device(ParameterSection):
@@ -206,6 +229,7 @@ class Device(ParameterSection):
 
     preset: DevicePreset = Field(None, description="A typical device, if no speed is given.")
     speed: Speed = Field(None, description="Operations a second that the node sustains.")
+    price: DollarsPerHour | None = Field(None, description="Of the node, for as long as the run lasts.")
 
 
 class ServerDevice(Device):
@@ -219,6 +243,9 @@ class ComputeSettings(Device):
         None, description=f"A typical device, if no speed is given: {', '.join(DEVICE_PRESETS)}, or shares."
     )
     speed: Speed = Field(10e9, description="Operations a second that each client sustains.")
+    price: DollarsPerHour | None = Field(
+        None, description="Of each node, a server too, for as long as the run lasts."
+    )
     server: ServerDevice = Field(default_factory=ServerDevice, description="The server's own processor.")
     nodes: dict[NodeName, Device] = Field({}, description="Speeds of single nodes, by number or name.")
 
@@ -231,3 +258,11 @@ class ComputeSettings(Device):
             for node, name in enumerate(names)
         )
         return [speed for speed in drawn if isinstance(speed, float)]
+
+    def hourly_price(self, names: Sequence[str]) -> float | None:
+        """Dollars an hour for these nodes together. None if no node has a price, whether listed or not."""
+        devices = {**self.nodes, SERVER: self.server}
+        prices = {name: device.price for name, device in devices.items() if device.price is not None}
+        if self.price is None and not prices:
+            return None
+        return sum(prices.get(name, self.price or 0.0) for name in names)

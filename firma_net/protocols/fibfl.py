@@ -5,7 +5,7 @@ FIBFL, FIBFL+ and FIBFL++ are presets of one function, so each ingredient can be
 
 import math
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
@@ -15,10 +15,10 @@ from firma_net.actors.ring import Ring
 from firma_net.actors.validator import MessageSchema
 from firma_net.learning.trainer import Training
 from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Mixing, Shares, blend, compare_weights, gated
-from firma_net.protocols.options import Retention, TwoPhaseOptions
+from firma_net.protocols.options import Retention, RingOptions, TwoPhaseOptions, ring_order
 from firma_net.protocols.ordering import HISTOGRAMS, are_histograms, arrange
 from firma_net.results.records import WARM_UP
-from firma_net.settings import Caseless, Count, word_for_none
+from firma_net.settings import Count, word_for_none
 from firma_net.units import FRACTION, Fraction
 from firma_net.wire.message import WEIGHTS
 
@@ -58,9 +58,15 @@ Gate = Annotated[
     Field(description="τ: weigh neighbours by training accuracy, counted as 0 below this; or off."),
 ]
 Order = Annotated[
-    Literal["identity", "2-opt", "rotating"],
-    Caseless,
-    Field(description="identity; 2-opt, which pairs unlike data; or rotating, through three seeded orders."),
+    str | tuple[str, ...],
+    *ring_order(
+        "identity",
+        "nearest",
+        "2-opt",
+        "rotating",
+        description="identity; nearest, by region and latency; 2-opt, which pairs unlike data; "
+        "rotating, through three seeded orders; or a list.",
+    ),
 ]
 Passes = Annotated[
     Annotated[Count, Field(ge=1)] | None,
@@ -74,8 +80,8 @@ WarmUp = Annotated[
 ]
 
 
-class FibflOptions(TwoPhaseOptions):
-    topology, lock_step = "ring", True
+class FibflOptions(RingOptions, TwoPhaseOptions):
+    lock_step = True
 
     weights: Prior = FIBONACCI
     retention: Retention = 0.5

@@ -1,16 +1,25 @@
 """The options that protocols have in common."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
 from firma_net.actors.topology import TOPOLOGIES
 from firma_net.actors.validator import MessageSchema
 from firma_net.learning.trainer import Part, Phase, Training
 from firma_net.protocols.mixing import Mixing
 from firma_net.results.records import TopologyName
-from firma_net.settings import Caseless, Count, Number, Settings, Text
+from firma_net.settings import SERVER, Caseless, Count, NodeName, Number, Settings, Text, nearest
 from firma_net.units import Fraction, Seconds
 from firma_net.wire.codecs import CodecSettings
 
@@ -28,6 +37,32 @@ Coding = Annotated[
 HeadEpochs = Annotated[
     Epochs, Field(description="Epochs on the head, each round; fedavg-ft: before scoring.")
 ]
+
+
+def ring_order(*words: str, description: str) -> tuple[object, ...]:
+    """Annotations for a ring's `order`: one of `words`, or a list of all the clients."""
+    as_names = TypeAdapter(tuple[NodeName, ...])
+
+    def read(value: object, info: ValidationInfo) -> str | tuple[str, ...]:
+        if not isinstance(value, list | tuple):
+            if (word := str(value).strip().lower()) not in words:
+                raise ValueError(f"expected a list of the clients, or a word; {nearest(word, words)}")
+            return word
+        order = as_names.validate_python(value, context=info.context)
+        clients = [name for name in (info.context or {}).get("nodes", order) if name != SERVER]
+        if SERVER in order:
+            raise ValueError("a ring has no server")
+        if twice := [name for name, count in Counter(order).items() if count > 1]:
+            raise ValueError(f"names client {twice[0]} twice")
+        if missing := sorted(set(clients) - set(order)):
+            raise ValueError(f"must list every client, and lacks {', '.join(missing[:5])}")
+        return order
+
+    def write(order: str | tuple[str, ...]) -> Any:
+        return order if isinstance(order, str) else as_names.dump_python(order, mode="json")
+
+    schema = WithJsonSchema({"anyOf": [{"enum": list(words)}, {"type": "array"}]})
+    return PlainValidator(read), PlainSerializer(write), schema, Field(description=description)
 
 
 class Options(Settings):
@@ -84,6 +119,19 @@ class Options(Settings):
     def mixing_rounds(self, clients: int, rounds: int | None) -> list[Mixing]:
         """How fast its blends spread weights around a ring."""
         return []
+
+
+class RingOptions(Options):
+    """For a protocol on a `Ring`, which starts in the order that the scenario gives."""
+
+    topology = "ring"
+
+    order: Annotated[
+        str | tuple[str, ...],
+        *ring_order(
+            "identity", "nearest", description="identity; nearest, by region and latency; or a list."
+        ),
+    ] = "identity"
 
 
 class OptimizerOptions(Options):

@@ -1,17 +1,22 @@
-"""Puts clients with unlike data side by side on the ring: 2-opt on their class histograms."""
+"""Orders a ring by 2-opt: so that neighbours have unlike data, or so that they are near each other."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firma_net.actors.ring import Ring
+from firma_net.errors import InputError
+from firma_net.network.geography import Geography
 from firma_net.wire.message import Fields, Message
 
 HISTOGRAMS = "histograms"
 TOLERANCE = 1e-9
+MAX_PLACES = 1000  # for `nearest`, which needs the delay between every two
 
 
 def _directions(class_counts: ArrayLike) -> NDArray[np.float64]:
@@ -29,10 +34,14 @@ def ring_cost(class_counts: ArrayLike, order: Sequence[int]) -> float:
 def two_opt(class_counts: ArrayLike) -> list[int]:
     """From the identity order, reverse each stretch found to lower the cost. Client 0 stays first."""
     directions = _directions(class_counts)
-    count = len(directions)
-    order = np.arange(count + 1) % count  # closed, with client 0 at both ends
-    placed = directions[order]
-    edges = np.einsum("ij,ij->i", placed[:-1], placed[1:])
+    return _two_opt(range(len(directions)), lambda one, others: directions[others] @ directions[one])
+
+
+def _two_opt(start: Sequence[int], costs: Callable[[Any, Any], Any]) -> list[int]:
+    """`costs` gives those of the edges from one node to another, or to an array of others."""
+    count = len(start)
+    order = np.array([*start, start[0]])  # closed, with the first at both ends
+    edges = np.array([costs(*edge) for edge in pairwise(order)])
     improved = True
     while improved:
         improved = False
@@ -40,19 +49,39 @@ def two_opt(class_counts: ArrayLike) -> list[int]:
             last = first
             while last < count - 1:
                 lasts = slice(last + 1, count)
-                joined = placed[lasts] @ placed[first - 1] + placed[last + 2 :] @ placed[first]
+                joined = costs(order[first - 1], order[lasts]) + costs(order[first], order[last + 2 :])
                 gains = np.flatnonzero(edges[first - 1] + edges[lasts] - joined > TOLERANCE)
                 if not gains.size:
                     break
                 last += 1 + int(gains[0])
-                for array in (order, placed):
-                    array[first : last + 1] = array[first : last + 1][::-1]
+                order[first : last + 1] = order[first : last + 1][::-1]
                 edges[first:last] = edges[first:last][::-1]
                 for edge in (first - 1, last):
-                    edges[edge] = placed[edge] @ placed[edge + 1]
+                    edges[edge] = costs(order[edge], order[edge + 1])
                 improved = True
     result: list[int] = order[:-1].tolist()
     return result
+
+
+@functools.lru_cache(maxsize=4)
+def nearest_order(geography: Geography) -> list[int]:
+    """Neighbours share a region where they can, and otherwise have short round trips."""
+    groups = geography.groups()
+    if len(groups) > MAX_PLACES:
+        raise InputError(
+            f"`order: nearest` takes up to {MAX_PLACES:,} regions, or as many clients where `links` sets "
+            f"latencies between them; this has {len(groups):,}"
+        )
+    firsts = [group[0] for group in groups]
+    delays = np.array([[geography.path(a, b).latency if a != b else 0.0 for b in firsts] for a in firsts])
+    regions = np.array([geography.regions[client] for client in firsts])
+    # Leaving a region outweighs any delay that one move of 2-opt could save.
+    table = delays + delays.T + (regions[:, None] != regions) * (4 * delays.max() + 1)
+    greedy, unplaced = [0], list(range(1, len(groups)))
+    while unplaced:
+        greedy.append(unplaced.pop(int(table[greedy[-1], unplaced].argmin())))
+    tour = _two_opt(greedy, lambda one, others: table[one, others])
+    return [client for group in tour for client in groups[group]]
 
 
 @functools.lru_cache(maxsize=4)

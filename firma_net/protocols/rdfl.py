@@ -4,12 +4,12 @@ from firma_net.actors.node import Node
 from firma_net.actors.ring import Ring
 from firma_net.actors.validator import MessageSchema
 from firma_net.protocols.mixing import UNIFORM, Mixing, blend, compare_weights
-from firma_net.protocols.options import JointOptions, Retention
+from firma_net.protocols.options import JointOptions, Retention, RingOptions
 from firma_net.wire.message import WEIGHTS
 
 
-class RdflOptions(JointOptions):
-    topology, shares_head, lock_step = "ring", True, True
+class RdflOptions(RingOptions, JointOptions):
+    shares_head, lock_step = True, True
 
     retention: Retention = 0.5
 

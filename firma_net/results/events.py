@@ -163,7 +163,7 @@ class RoundsSkipped(Event):
 
 @dataclass(slots=True)
 class OrderAdopted(Event):
-    order: list[int]  # the clients around the ring
+    order: Sequence[int]  # the clients around the ring
 
 
 @dataclass(slots=True)

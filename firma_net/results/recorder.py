@@ -40,9 +40,11 @@ class Recorder:
         *,
         evaluations: int = 1,
         site: int | None = None,
+        regions: Sequence[str] | None = None,
     ) -> None:
         """`evaluations` is how many the clock will ask for, unless the protocol turns out to have rounds."""
         self.info, self.names, self._shards, self._site = info, names, shards, site
+        self._regions = regions
         self.order: Sequence[int] = range(len(shards))  # the clients around the ring
         self.now = 0.0  # the time of the latest event
         self.last_download = 0.0  # when a direct message last reached a client
@@ -57,7 +59,7 @@ class Recorder:
         # For each client of a star, the clients whose values it has had and not yet passed on.
         self._heard: defaultdict[int, set[int]] = defaultdict(set)
         self._values: list[RecordedValue] = []
-        self._traffic: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])  # by the messages' round
+        self._traffic: defaultdict[int, Traffic] = defaultdict(Traffic)  # by the messages' round
         # By sender and then by peer, the oldest first.
         self._under_way: list[dict[int, list[events.MessageSent]]] = [defaultdict(list) for _ in names]
         self._paused: set[tuple[int, int]] = set()
@@ -153,9 +155,11 @@ class Recorder:
         elif not self._under_way[source][target]:
             self._paused.remove((source, target))
         traffic, size, wire = self._traffic[sent.round], event.size, event.wire_bytes
-        traffic[0] += 1
-        traffic[1] += size
-        traffic[2] += wire
+        traffic.messages += 1
+        traffic.message_bytes += size
+        traffic.wire_bytes += wire
+        if self._regions and self._regions[source] != self._regions[target]:
+            traffic.cross_region_bytes += wire
         self.stats[source].sent += wire
         self.stats[target].received += wire
         if sent.kind == events.DIRECT and event.delivered and target < len(self._shards):
@@ -300,27 +304,31 @@ class Recorder:
         return [State(stats.state) for stats in self.stats]
 
     def totals(self) -> Traffic:
-        messages, size, wire = map(sum, zip([0, 0, 0], *list(self._traffic.values()), strict=True))
-        return messages, size, wire
+        return sum(list(self._traffic.values()), Traffic())
+
+    def _spent(self, seconds: float, traffic: Traffic) -> dict[str, Any]:
+        """The figures that a run and each of its rounds have in common."""
+        billed = traffic.cross_region_bytes if self._regions else traffic.wire_bytes
+        return {
+            "simulated_seconds": seconds,
+            "messages": traffic.messages,
+            "message_bytes": traffic.message_bytes,
+            "wire_bytes": traffic.wire_bytes,
+            "cross_region_bytes": traffic.cross_region_bytes if self._regions else None,
+            "cost": self.info.cost_of(seconds, billed),
+        }
 
     def history(self) -> tuple[Round, ...]:
         """The rounds that are over and scored. A message belongs to the round that it is stamped with."""
         tracker, rounds = self.tracker, []
-        messages, size, wire = self._traffic.get(0, (0, 0, 0))  # the set-up
+        traffic = self._traffic.get(0, Traffic())  # the set-up
         for number, tracked in enumerate(list(tracker.scored), start=1):
-            if tracker.by_clock:
-                messages, size, wire = tracked.traffic
-            else:
-                more = self._traffic.get(number, (0, 0, 0))
-                messages, size, wire = messages + more[0], size + more[1], wire + more[2]
+            traffic = tracked.traffic if tracker.by_clock else traffic + self._traffic.get(number, Traffic())
             rounds.append(
                 Round(
                     round=number,
                     phase=tracked.phase,
-                    simulated_seconds=tracked.seconds,
-                    messages=messages,
-                    message_bytes=size,
-                    wire_bytes=wire,
+                    **self._spent(tracked.seconds, traffic),
                     participants=tracked.participants,
                     accuracy=tracked.accuracy,
                     worst_accuracy=tracked.worst_accuracy,
@@ -331,16 +339,12 @@ class Recorder:
         return tuple(rounds)
 
     def finish(self, end: float, stopped: str | None, pooled_accuracies: dict[int, float]) -> Run:
-        messages, size, wire = self.totals()
         place = {name: node for node, name in enumerate(self.names)}
         broken = [Divergence(self.names[c], round, "outputs") for c, round in self.tracker.non_finite.items()]
         nodes = range(len(self.names)) if self._site is None else [self._site]
         return Run(
             **vars(self.info),
-            simulated_seconds=end,
-            messages=messages,
-            message_bytes=size,
-            wire_bytes=wire,
+            **self._spent(end, self.totals()),
             history=self.history(),
             nodes=tuple(self._node_record(node, end, pooled_accuracies.get(node)) for node in nodes),
             outages=tuple(outage for outage in self.outages if outage.start <= end),
@@ -367,6 +371,7 @@ class Recorder:
             pooled_accuracy=pooled_accuracy,
             majority_accuracy=shard.majority_accuracy,
             dropped_messages=stats.dropped,
+            region=self._regions[node] or None if self._regions else None,
         )
 
 

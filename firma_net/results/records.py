@@ -28,6 +28,8 @@ class Round:
     worst_accuracy: float | None = None
     gini: float | None = None
     clients_scored: int = 0
+    cross_region_bytes: int | None = None  # on the wire; None without regions
+    cost: float | None = None  # in dollars; None without prices
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class NodeRecord:
     pooled_accuracy: float | None = None
     majority_accuracy: float | None = None  # of always answering the commonest class of its training data
     dropped_messages: int = 0  # by its mailbox, which was full
+    region: str | None = None
 
     @property
     def moved_bytes(self) -> int:
@@ -103,6 +106,17 @@ class RunInfo:
     private_head: tuple[str, ...] = ()  # the layers of a user's model that were taken as the head
     pooled_majority_accuracy: float | None = None
     duration: float | None = None
+    price_per_gigabyte: float | None = None
+    price_per_hour: float | None = None  # of all its nodes together
+    ring_order: tuple[str, ...] = ()  # where the scenario lists it, or the network decides it
+
+    def rent(self, seconds: float) -> float:
+        return (self.price_per_hour or 0) * seconds / 3600
+
+    def cost_of(self, seconds: float, billed_bytes: int) -> float | None:
+        if self.price_per_gigabyte is None and self.price_per_hour is None:
+            return None
+        return self.rent(seconds) + (self.price_per_gigabyte or 0) * billed_bytes / 1e9
 
     @property
     def has_server(self) -> bool:
@@ -126,6 +140,8 @@ class Run(RunInfo):
     stopped: str | None = None  # why it ended before its last round
     varied: dict[str, Any] = field(default_factory=dict)
     recorded: tuple[RecordedValue, ...] = ()
+    cross_region_bytes: int | None = None
+    cost: float | None = None
 
     @property
     def by_clock(self) -> bool:
@@ -234,6 +250,11 @@ class Run(RunInfo):
             "dropped_messages": sum(node.dropped_messages for node in self.nodes),
             "message_bytes": self.message_bytes,
             "wire_bytes": self.wire_bytes,
+            "cross_region_bytes": self.cross_region_bytes,
+            "cost": self.cost,
+            "price_per_gigabyte": self.price_per_gigabyte,
+            "price_per_hour": self.price_per_hour,
+            "ring_order": list(self.ring_order),
             "busiest_node": self.busiest_node.node if self.wire_bytes else None,
             "busiest_node_bytes": self.busiest_node.moved_bytes,
             "server_uplink": self.server_uplink,
@@ -244,6 +265,8 @@ class Run(RunInfo):
             "seconds_to_target": target and target.simulated_seconds,
             "bytes_to_target": target and target.message_bytes,
             "wire_bytes_to_target": target and target.wire_bytes,
+            "cross_region_bytes_to_target": target and target.cross_region_bytes,
+            "cost_to_target": target and target.cost,
             "recorded": self.recorded_summary(),
             "outages": [asdict(outage) for outage in self.outages],
             "divergences": [asdict(divergence) for divergence in self.divergences],

@@ -18,7 +18,22 @@ from firma_net.results.events import Evaluation
 from firma_net.results.scores import gini
 
 Status = Literal["present", "late", "absent"]
-Traffic = tuple[int, int, int]  # messages, message bytes and wire bytes
+
+
+@dataclass(slots=True)
+class Traffic:
+    messages: int = 0
+    message_bytes: int = 0
+    wire_bytes: int = 0
+    cross_region_bytes: int = 0
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(
+            messages=self.messages + other.messages,
+            message_bytes=self.message_bytes + other.message_bytes,
+            wire_bytes=self.wire_bytes + other.wire_bytes,
+            cross_region_bytes=self.cross_region_bytes + other.cross_region_bytes,
+        )
 
 
 @dataclass
@@ -26,7 +41,7 @@ class TrackedRound:
     seconds: float = 0.0
     phase: str = ""
     participants: int = 0
-    traffic: Traffic = (0, 0, 0)  # of the whole run, when the round was closed
+    traffic: Traffic = field(default_factory=Traffic)  # of the whole run, when the round was closed
     accuracy: float | None = None
     worst_accuracy: float | None = None
     gini: float | None = None

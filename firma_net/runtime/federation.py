@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,10 @@ from firma_net.learning.trainer import ModelProfile, Vector, Weights
 from firma_net.learning.workers import Workers
 from firma_net.network.clock import Clock
 from firma_net.network.faults import Faults
+from firma_net.network.geography import Geography
 from firma_net.network.model import Network
-from firma_net.protocols.options import OptimizerOptions, Options
+from firma_net.protocols.options import OptimizerOptions, Options, RingOptions
+from firma_net.protocols.ordering import nearest_order
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder, ShardInfo
 from firma_net.results.records import RunInfo
@@ -35,12 +37,27 @@ class Federation:
     shards: Shards
     profile: ModelProfile
     faults: Faults
+    geography: Geography
     server_rates: tuple[float | None, float | None]  # None on a real network
     training: bool
 
     @property
     def names(self) -> tuple[str, ...]:
         return (*self.shards.names, SERVER)
+
+    def on_network_of(self, scenario: Scenario) -> "Federation":
+        """The same data, model and faults, on `scenario`'s network."""
+        network = Network(Clock(), scenario.network, self.names, scenario.seed)
+        rates = network.describe(scenario.clients)
+        return replace(self, scenario=scenario, geography=network.geography, server_rates=rates)
+
+    def ring_order(self, options: Options) -> list[int]:
+        """Empty unless the scenario lists the order, or leaves it to the network."""
+        order = options.order if isinstance(options, RingOptions) else ""
+        if isinstance(order, str):
+            return nearest_order(self.geography) if order == "nearest" else []
+        number = {name: client for client, name in enumerate(self.shards.names)}
+        return [number[name] for name in order]
 
     def members(self, options: Options) -> Sequence[str]:
         """The nodes that run a protocol: only a star has the server."""
@@ -70,11 +87,13 @@ class Federation:
             coding_operations=codec.operations if codec else 0.0,
             shared_size=size,
             buffers=[span for span in self.profile.buffers if span.stop <= size],
+            ring_order=self.ring_order(options),
         )
 
     def recorder(self, options: Options, logs: Logs | None, site: int | None = None) -> Recorder:
         scenario, config = self.scenario, self.config(options)
         pooled_majority = self._majority_accuracy(slice(None), slice(None)) if site is None else None
+        members = self.members(options)
         info = RunInfo(
             label=options.label,
             protocol=options.name,
@@ -90,13 +109,17 @@ class Federation:
             learning_rate=options.learning_rate if isinstance(options, OptimizerOptions) else None,
             private_head=self.profile.head_layers if options.uses_head else (),
             pooled_majority_accuracy=pooled_majority,
+            price_per_gigabyte=scenario.network.price,
+            price_per_hour=scenario.compute.hourly_price(members if site is None else [members[site]]),
+            ring_order=tuple(members[client] for client in config.ring_order),
         )
         shards = [
             ShardInfo(len(train), len(test), self._majority_accuracy(train, test))
             for train, test in zip(self.shards.train.rows, self.shards.test.rows, strict=True)
         ]
         evaluations = len(config.evaluation_times) or 1
-        return Recorder(info, self.members(options), shards, logs, evaluations=evaluations, site=site)
+        regions = self.geography.regions if self.geography.has_regions else None
+        return Recorder(info, members, shards, logs, evaluations=evaluations, site=site, regions=regions)
 
     def _majority_accuracy(self, train_rows: Rows | slice, test_rows: Rows | slice) -> float | None:
         """Of always answering the commonest class of the training rows."""
@@ -131,7 +154,7 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     faults = Faults(
         scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability, names, scenario.seed
     )
-    server_rates = Network(Clock(), scenario.network, names, scenario.seed).describe(scenario.clients)
+    network = Network(Clock(), scenario.network, names, scenario.seed)
     sizes = profile_model(scenario.model, shards)
     for options in scenario.protocols if not sizes.extractor_size else ():
         if not options.shares_head and TOPOLOGIES[options.topology].communicates:
@@ -146,7 +169,8 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
         )
     if training:
         _check_memory(scenario.clients, sizes)
-    return Federation(scenario, shards, sizes, faults, server_rates, training)
+    rates = network.describe(scenario.clients)
+    return Federation(scenario, shards, sizes, faults, network.geography, rates, training)
 
 
 def _check_memory(clients: int, sizes: ModelProfile) -> None:

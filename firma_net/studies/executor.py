@@ -4,17 +4,13 @@ import contextlib
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 
 from firma_net.errors import InputError, RunError, users_traceback
 from firma_net.learning.workers import Workers
-from firma_net.network.clock import Clock
-from firma_net.network.model import Network
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, prepare
 from firma_net.runtime.lifecycle import run_protocol
-from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Hashes, Task
 
 Outcome = Run | str  # the run, or why it failed
@@ -22,12 +18,6 @@ Outcome = Run | str  # the run, or why it failed
 
 class _WorkersLostError(RunError):
     """A worker died, and took with it every run that was under way."""
-
-
-def with_network(federation: Federation, scenario: Scenario) -> Federation:
-    """Returns the same data, model and faults on `scenario`'s network."""
-    network = Network(Clock(), scenario.network, federation.names, scenario.seed)
-    return replace(federation, scenario=scenario, server_rates=network.describe(scenario.clients))
 
 
 class LocalExecutor:
@@ -88,7 +78,7 @@ class LocalExecutor:
             if task.setting not in self._prepared:
                 self._prepared.clear()  # tasks come sorted by setting
                 self._prepared[task.setting] = prepare(task.scenario, training=bool(self._device))
-            return with_network(self._prepared[task.setting], task.scenario)
+            return self._prepared[task.setting].on_network_of(task.scenario)
 
     def _reuse_training(self, federation: Federation, task: Task, trained: Run) -> Run | None:
         """Estimates the task's times and bytes, and adds the accuracies of `trained`.
@@ -97,7 +87,8 @@ class LocalExecutor:
         """
         with contextlib.suppress(RunError):
             run = run_protocol(federation, task.options, None, stop=self._stop)
-            if not run.stopped and not trained.recorded and _traffic(run) == _traffic(trained):
+            same = run.ring_order == trained.ring_order and _traffic(run) == _traffic(trained)
+            if same and not run.stopped and not trained.recorded:
                 return run.with_scores_of(trained)
         return None
 

@@ -40,6 +40,7 @@ class Client:
     train_samples: int
     test_samples: int
     class_counts: list[int]  # of its training samples
+    region: str | None
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class ProtocolInspection:
     topology: str
     shared_values: int
     reorders: bool
+    ring_order: list[int]  # empty unless it is listed, or `nearest`
     traffic: list[StageTraffic]
     scaled_from_clients: int | None
     mixing: list[Mixing]
@@ -75,6 +77,7 @@ class Inspection:
     head_layers: tuple[str, ...]  # of a user's model
     server_uplink: float | None
     server_downlink: float | None
+    server_region: str | None
     classes: tuple[str, ...]
     clients: list[Client]
     ring_before: RingOrder
@@ -95,10 +98,11 @@ def inspect_scenario(scenario: Scenario) -> Inspection:
             f"the limits are {MAX_CLIENTS:,} clients and {MAX_COUNTS:,} for clients times classes"
         )
     counts = np.array([shards.class_counts(client) for client in range(scenario.clients)])
+    regions = federation.geography.regions
     clients = [
-        Client(name, len(train), len(test), own)
-        for name, train, test, own in zip(
-            shards.names, shards.train.rows, shards.test.rows, counts.tolist(), strict=True
+        Client(name, len(train), len(test), own, region or None)
+        for name, train, test, own, region in zip(
+            shards.names, shards.train.rows, shards.test.rows, counts.tolist(), regions[:-1], strict=True
         )
     ]
 
@@ -112,6 +116,7 @@ def inspect_scenario(scenario: Scenario) -> Inspection:
         head_layers=sizes.head_layers,
         server_uplink=federation.server_rates[0],
         server_downlink=federation.server_rates[1],
+        server_region=regions[-1] or None,
         classes=shards.classes,
         clients=clients,
         ring_before=before,
@@ -129,6 +134,7 @@ def _inspect_protocol(federation: Federation, options: Options) -> ProtocolInspe
         topology=options.topology,
         shared_values=federation.shared_size(options),
         reorders=options.reorders_ring,
+        ring_order=federation.ring_order(options),
         traffic=traffic,
         scaled_from_clients=scaled_from,
         mixing=options.mixing_rounds(federation.scenario.clients, federation.scenario.rounds),
@@ -138,6 +144,8 @@ def _inspect_protocol(federation: Federation, options: Options) -> ProtocolInspe
 def _traffic(federation: Federation, options: Options) -> tuple[list[StageTraffic], int | None]:
     """The stages, and the number of clients from which they were scaled up, if they were."""
     clients = federation.scenario.clients
+    if options.name in BUILT_IN and federation.ring_order(options):  # no frame's size depends on it
+        options = options.model_copy(update={"order": "identity"})
     options, rounds = options.model_copy(update={"deadline": None}).sample_run(federation.scenario.rounds)
     if options.planned_messages(clients, rounds) <= MAX_MESSAGES or options.name not in BUILT_IN:
         return _measure(federation, options, clients, rounds), None
@@ -165,7 +173,7 @@ def _measure(federation: Federation, options: Options, clients: int, rounds: int
         short = Scenario(seed=scenario.seed).model_copy(update={"clients": clients, "rounds": rounds})
     else:
         short = scenario.model_copy(update={"rounds": rounds})
-    run, rows = _logged_run(replace(fault_free, scenario=short), options)
+    run, rows = _logged_run(fault_free.on_network_of(short), options)
     if run.by_clock or run.finished_no_round:
         _, rows = _logged_run(fault_free, options)
         return [_total(WHOLE_RUN, rows)]

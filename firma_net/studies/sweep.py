@@ -8,7 +8,7 @@ from firma_net.errors import InputError
 from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario
-from firma_net.studies.executor import LocalExecutor, with_network
+from firma_net.studies.executor import LocalExecutor
 from firma_net.studies.findings import StudyResults
 from firma_net.studies.grid import Grid, Varied, check_each, plan
 from firma_net.studies.progress import SweepProgress
@@ -103,7 +103,7 @@ def _check_files(grid: Grid, training: bool, here: bool) -> None:
         if (setting := digest(setting_of(scenario))) not in prepared:
             prepared.clear()
             prepared[setting] = prepare(scenario, training=training and here)
-        with_network(prepared[setting], scenario)
+        prepared[setting].on_network_of(scenario)
 
     points = sorted(grid.points, key=lambda point: (str(point[1].data.source), digest(setting_of(point[1]))))
     check_each(points, check)

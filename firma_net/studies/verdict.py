@@ -150,7 +150,7 @@ class Point:
                 gaps.append(own if isinstance(own, str) else other)
             elif metric.is_cost:
                 gaps.append(other - own)
-                noise.append(max(metric.model_error * max(own, other), metric.resolution(theirs)))
+                noise.append(max(metric.error(ours), metric.error(theirs), metric.resolution(theirs)))
             else:
                 samples = metric.test_samples(self._as_compared(ours))
                 gaps.append(own - other)
@@ -158,7 +158,7 @@ class Point:
         return mean_of(gaps), fmean(noise) if noise else 0.0
 
     def contenders(self, metric: Metric) -> list[str]:
-        """A protocol that exchanges nothing cannot win on time or bytes."""
+        """A protocol that exchanges nothing cannot win on time, bytes or cost."""
         return [
             label
             for label, runs in self.runs.items()

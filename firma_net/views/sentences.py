@@ -8,6 +8,10 @@ from firma_net.results.metrics import (
     ACCURACY,
     BYTES,
     BYTES_TO_TARGET,
+    COST,
+    COST_TO_TARGET,
+    CROSS_REGION_BYTES,
+    CROSS_REGION_BYTES_TO_TARGET,
     POOLED_ACCURACY,
     SECONDS,
     SECONDS_TO_TARGET,
@@ -20,6 +24,12 @@ from firma_net.views.budgets import runs_at, stopping_place
 from firma_net.views.text import counted, listed, node_name, percent, plain
 
 MAX_RECORDED = 6  # names for each protocol
+_COST_VERBS = {  # by a metric's figure: for a leader, and for a tie
+    "simulated_seconds": ("is the fastest", "tie on time"),
+    "message_bytes": ("sends the least", "tie on bytes"),
+    "cross_region_bytes": ("sends the least between regions", "tie on bytes between regions"),
+    "cost": ("is the cheapest", "tie on cost"),
+}
 
 
 def verdict_sentences(runs: Sequence[Run]) -> list[str]:
@@ -27,9 +37,11 @@ def verdict_sentences(runs: Sequence[Run]) -> list[str]:
     if len(runs) < 2:
         return []
     (point,) = group(runs)
-    sentences = [_on_costs(point)]
+    sentences = [_on_costs(point), _on_bill(point, CROSS_REGION_BYTES, COST)]
     if any(run.trained for run in runs):
         sentences = [_on_accuracy(point), *sentences, _on_target(point, runs[0].target_accuracy)]
+        if bill := _on_bill(point, CROSS_REGION_BYTES_TO_TARGET, COST_TO_TARGET):
+            sentences.append(f"Up to there, {bill}")
     sentences = [sentence for sentence in sentences if sentence] or ["There is no winner to name."]
     if any(run.used_duration for run in runs):
         sentences.insert(0, _on_duration(runs))
@@ -86,11 +98,19 @@ def _on_accuracy(point: Point) -> str:
 
 
 def _cost_phrase(point: Point, metric: Metric) -> str:
-    if point.verdict(metric).leader:
-        verb = "is the fastest" if metric.unit == "seconds" else "sends the least"
-    else:
-        verb = "tie on time" if metric.unit == "seconds" else "tie on bytes"
-    return f"{verb} ({_figures(point, metric)})"
+    leads, tie = _COST_VERBS[metric.figure]
+    return f"{leads if point.verdict(metric).leader else tie} ({_figures(point, metric)})"
+
+
+def _on_bill(point: Point, *metrics: Metric) -> str:
+    """Empty unless the scenario has regions or prices."""
+    verdicts = {metric: point.verdict(metric) for metric in metrics}
+    phrases = [
+        f"{listed(verdict.tied)} {_cost_phrase(point, metric)}"
+        for metric, verdict in verdicts.items()
+        if verdict.tied and len(verdict.ranked) > 1
+    ]
+    return f"{'; '.join(phrases)}." if phrases else ""
 
 
 def _time_and_bytes(point: Point, time: Metric, size: Metric) -> str:

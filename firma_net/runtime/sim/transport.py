@@ -140,8 +140,7 @@ class HalfConnection:
 
     def set_moving(self, moving: bool) -> None:
         if self.in_flight:
-            for transfer, _, _ in self.in_flight:
-                (transfer.resume if moving else transfer.pause)()
+            (self.stream.resume if moving else self.stream.pause)()
             self.network.emit(
                 TransfersPaused(self.network.clock.now, self.source.node, self.target.node, not moving)
             )

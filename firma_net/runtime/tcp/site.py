@@ -14,6 +14,7 @@ from firma_net.data.shards import Shards, Split
 from firma_net.errors import InputError
 from firma_net.learning.profile import profile_model
 from firma_net.network.faults import Faults
+from firma_net.network.geography import Geography
 from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
@@ -72,9 +73,9 @@ def own_data(
     )
     schedule = scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability
     faults = Faults(*schedule, node_names(scenario), scenario.seed)
-    federation = Federation(
-        scenario, shards, profile_model(scenario.model, shards), faults, (None, None), True
-    )
+    geography = Geography(scenario.network, names, scenario.seed)
+    profile = profile_model(scenario.model, shards)
+    federation = Federation(scenario, shards, profile, faults, geography, (None, None), training=True)
     return federation, _digests(federation, "each site's own")
 
 
@@ -106,6 +107,7 @@ def _digests(federation: Federation, data: object) -> Digests:
         parts["availability"]["file"] = _lines(scenario.availability.file)
     parts |= {
         "failure_timeout": scenario.network.failure_timeout,
+        "ring order": [federation.ring_order(options) for options in scenario.protocols],
         "data": data,
         "node names": shards.names,
         "classes": shards.classes,

@@ -60,6 +60,7 @@ _SETTINGS: dict[Any, Any] = {
 Units = Sequence[tuple[str, float]]  # each unit's name and size, from the smallest
 SECONDS: Units = (("ms", 1e-3), ("s", 1), ("min", 60), ("h", 3600))
 BYTES: Units = (("B", 1), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12))
+DOLLARS: Units = (("US$", 1),)
 PERCENT: Units = (("%", 0.01),)
 COUNT: Units = (("", 1),)
 

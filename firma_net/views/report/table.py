@@ -9,7 +9,7 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
 from firma_net.studies.verdict import Point
-from firma_net.units import RATE, format_bytes, format_seconds
+from firma_net.units import RATE, format_bytes
 from firma_net.views import budgets
 from firma_net.views.report.grid import spread
 from firma_net.views.report.style import ProtocolStyles, short
@@ -66,7 +66,7 @@ def table_of(
             if alone:
                 if runs[0].stopped:
                     name += f" (stopped {budgets.stopping_place(runs[0])})"
-                cells = _figures_of(point, runs[0], ACCURACY in metrics)
+                cells = _figures_of(point, runs[0], metrics)
             else:
                 cells = [_cell(point.mean(label, m), m.write, won=winners[m] == label) for m in metrics]
                 cells.append(_cell(mean_of(map(busiest_bytes, runs)), BYTES.write))
@@ -78,7 +78,7 @@ def table_of(
         values = [plain(axis.name(point.varied[axis.key])) for axis in axes]
         blocks.append(PointRows(values, rows, notes=recorded_sentences(point)))
     if alone:
-        headings = [heading or time for heading, _, _ in _columns(ACCURACY in metrics)]
+        headings = [heading or time for heading, _, _ in _columns(metrics)]
     else:
         headings = [time if metric is SECONDS else metric.title.capitalize() for metric in metrics]
     if shows_rounds:
@@ -100,34 +100,29 @@ def table_of(
     )
 
 
-def _columns(trained: bool) -> list[tuple[str, str, Callable[[float], str]]]:
+def _columns(metrics: Sequence[Metric]) -> list[tuple[str, str, Callable[[float], str]]]:
     """Returns a single comparison's columns: each one's heading, key in the summary, and format."""
-    costs: list[tuple[str, str, Callable[[float], str]]] = [
-        ("", "simulated_seconds", format_seconds),
-        ("Message bytes", "message_bytes", format_bytes),
-        ("Wire bytes", "wire_bytes", format_bytes),
-    ]
-    if not trained:
-        return costs
-    return [
-        ("Accuracy", "accuracy", percent),
-        ("Pooled accuracy", "pooled_accuracy", percent),
-        ("Clients scored", "clients_scored", "{:,}".format),
-        ("Worst client", "worst_accuracy", percent),
-        *costs,
-        ("Time to target", "seconds_to_target", format_seconds),
-        ("Bytes to target", "bytes_to_target", format_bytes),
-    ]
+    columns: list[tuple[str, str, Callable[[float], str]]] = []
+    for metric in metrics:
+        columns.append(("" if metric is SECONDS else metric.title.capitalize(), metric.name, metric.write))
+        if metric is POOLED_ACCURACY:
+            columns += [
+                ("Clients scored", "clients_scored", "{:,}".format),
+                ("Worst client", "worst_accuracy", percent),
+            ]
+        elif metric is BYTES:
+            columns.append(("Wire bytes", "wire_bytes", format_bytes))
+    return columns
 
 
-def _figures_of(point: Point, run: Run, trained: bool) -> list[SummaryCell]:
+def _figures_of(point: Point, run: Run, metrics: Sequence[Metric]) -> list[SummaryCell]:
     """A run that stopped early keeps its figures here, since its row says that it stopped."""
     summary = run.summary()
     cells = [
         SummaryCell(NOT_REACHED if "target" in key else "none", kind="missing")
         if summary[key] is None
         else SummaryCell(write(summary[key]))
-        for _, key, write in _columns(trained)
+        for _, key, write in _columns(metrics)
     ]
     if point.scored_sets_differ():  # the first two columns are the two accuracies
         for column, metric in enumerate((ACCURACY, POOLED_ACCURACY)):

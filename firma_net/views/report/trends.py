@@ -36,7 +36,12 @@ def trends(
     points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric], styles: ProtocolStyles
 ) -> Iterator[Chart]:
     """Draws against the first of `keys`, with a panel for each combination of the others."""
-    units = {"fraction": style.PERCENT, "seconds": style.SECONDS, "bytes": style.BYTES}
+    units = {
+        "fraction": style.PERCENT,
+        "seconds": style.SECONDS,
+        "bytes": style.BYTES,
+        "dollars": style.DOLLARS,
+    }
     quantities = [
         Quantity(name=m.name, title=m.title.capitalize(), units=units[m.unit], read=m.read, metric=m)
         for m in metrics

@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 from firma_net.results.folder import Results
-from firma_net.results.metrics import ACCURACY, POOLED_ACCURACY, Metric
+from firma_net.results.metrics import ACCURACY, COST, CROSS_REGION_BYTES, POOLED_ACCURACY, Metric, metrics_of
 from firma_net.results.records import Run
 from firma_net.results.scores import STEADY_ROUNDS
 from firma_net.studies.verdict import Point, group
-from firma_net.units import FRACTION, format_bytes, format_seconds
+from firma_net.units import FRACTION, format_bytes, format_dollars, format_seconds
 from firma_net.views.budgets import planned_length, rounds_finished, rounds_may_differ
 from firma_net.views.palette import colours
 from firma_net.views.sentences import cautions, incidents, recorded_sentences, verdict_sentences
@@ -112,6 +112,11 @@ def _rows(results: Results, point: Point) -> list[ComparisonRow]:
         row("  at busiest node", "busiest_node_bytes", format_bytes),
         row("  which is", "busiest_node", lambda name: shorten(node_name(name), WIDEST_LABEL), 4),
     ]
+    metrics = metrics_of(runs)
+    if CROSS_REGION_BYTES in metrics:
+        rows += [row("  between regions", "cross_region_bytes", format_bytes)]
+    if COST in metrics:
+        rows += [row("Cost", "cost", format_dollars)]
     if trained:
         rows += [
             ComparisonRow(
@@ -121,6 +126,10 @@ def _rows(results: Results, point: Point) -> list[ComparisonRow]:
             row("  message bytes", "bytes_to_target", format_bytes, 1),
             row("  wire bytes", "wire_bytes_to_target", format_bytes, 5),
         ]
+        if CROSS_REGION_BYTES in metrics:
+            rows += [row("  between regions", "cross_region_bytes_to_target", format_bytes, 1)]
+        if COST in metrics:
+            rows += [row("  cost", "cost_to_target", format_dollars)]
     return rows
 
 

@@ -202,7 +202,7 @@ def _cells(progress: RunProgress) -> dict[str, str]:
         tracker = recorder.tracker
         info, by_clock, rounds = recorder.info, tracker.by_clock, len(tracker.scored)
         accuracy = tracker.scored[rounds - 1].accuracy if rounds else None
-        seconds, wire_bytes = recorder.now, recorder.totals()[2]
+        seconds, wire_bytes = recorder.now, recorder.totals().wire_bytes
         left = _countdown(progress.seconds_left, time.monotonic() - progress.started)
     else:
         return {"time left": "queued"}

@@ -40,6 +40,7 @@ def print_inspection(console: Console, title: str, found: Inspection) -> None:
     say(console, server_bandwidth(found.server_uplink, found.server_downlink))
     colour = colours([(protocol.label, protocol.protocol) for protocol in found.protocols])
     _print_class_mix(console, found)
+    _print_regions(console, found)
     _print_ring(console, found)
     _print_traffic(console, found, colour)
     _print_mixing(console, found, colour)
@@ -114,6 +115,16 @@ def _class_headings(classes: Sequence[str], starts: range, cell: int) -> tuple[s
     return ruler[:width].ljust(width), all(name == str(number) for number, name in enumerate(classes))
 
 
+def _print_regions(console: Console, found: Inspection) -> None:
+    members: dict[str | None, list[str]] = {found.server_region: ["the server"]}
+    for client in found.clients:
+        members.setdefault(client.region, []).append(plain(client.name))
+    if any(members):
+        _heading(console, "Regions")
+        for region, names in members.items():
+            say(console, f"{plain(region) if region else 'In no region'}: {listed(names, 12)}")
+
+
 def _print_ring(console: Console, found: Inspection) -> None:
     _heading(console, "Ring order")
     if len(found.clients) <= 3:
@@ -138,6 +149,10 @@ def _print_ring(console: Console, found: Inspection) -> None:
     say(console, f"2-opt saves {percent(found.ring_saving)} of the cost. {use}")
     key = "A bar is the cosine similarity of neighbours' class mixes, from 0 to 1, and the cost is their sum."
     say(console, key, "dim")
+    for protocol in found.protocols:
+        if protocol.ring_order:
+            names = [plain(found.clients[client].name) for client in protocol.ring_order[:room]]
+            say(console, f"{plain(protocol.label)} has its own order: {_first_names(names, 2 * room)}")
 
 
 def _first_names(names: Sequence[str], room: int) -> str:

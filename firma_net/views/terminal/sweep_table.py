@@ -226,7 +226,9 @@ def _mean_cell(mean: Mean, metric: Metric, stacked: bool, *, is_lead: bool = Fal
     """Writes a mean and its margin in one unit, as in `12.3 ±0.4 s`, or `stacked` on two lines."""
     if mean.value is None:
         return wrappable(mean.why_missing.replace(" in ", "\nin ").replace(", ", ",\n"), "italic")
-    if metric.is_cost:
+    if metric.unit == "dollars":
+        number, size, unit = metric.write(mean.value), 1.0, ""
+    elif metric.is_cost:
         number, unit = metric.write(mean.value).split()
         size, unit = float(TIME.factor(unit) or 1000 ** "BkMGTP".index(unit[0])), f" {unit}"
     else:

@@ -1,0 +1,103 @@
+"""What congestion avoidance allows a steady stretch that has its links to itself.
+
+The window is a sawtooth, summed in closed form from one sampled loss to the next. Sizes are in segments, and
+rates in segments a second.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from math import log1p, sqrt
+from typing import NamedTuple
+
+from firma_net.network.tcp import BACK_OFF, CUBIC_C, MAX_TIMEOUT, MIN_TIMEOUT, RENO_GROWTH
+from firma_net.streams import stream
+
+SAMPLED_LOSSES = 96  # in one stretch; the rest of it goes at the sawtooth's mean rate
+
+
+class Sawtooth(NamedTuple):
+    round_trip: float
+    loss: float
+    rate: float  # of the slowest link
+    queue: float  # that link's
+    limit: float  # of the window, by the socket buffers
+
+    def run(self, window: float, segments: int, gaps: Iterator[int]) -> tuple[float, int, float]:
+        """The seconds that `segments` take, the segments that are lost, and the final window."""
+        if not self.loss:
+            return segments / self._usable_rate(), 0, self._ceiling()
+        sampled: list[int] = []
+        left = segments
+        for gap in islice(gaps, SAMPLED_LOSSES):
+            if gap > left:
+                seconds, window = self._sum(window, sampled, left)
+                return seconds, len(sampled), window
+            sampled.append(gap)
+            left -= gap - 1
+        seconds, window = self._sum(window, sampled, 0)
+        lost = len(sampled) + round(left * self.loss / (1 - self.loss))
+        return seconds + left * _mean_seconds(self), lost, window
+
+    def _ceiling(self) -> float:
+        return min(self.rate * self.round_trip + self.queue, self.limit)
+
+    def _usable_rate(self) -> float:
+        """A shallow queue runs empty after each back-off, and a deep one hides it."""
+        if not self.round_trip:
+            return self.rate
+        full = self.rate * self.round_trip
+        peak = full + self.queue
+        if self.limit < peak:
+            return min(self.rate, self.limit / self.round_trip)
+        trough = BACK_OFF * peak
+        return self.rate / (1 + max(full - trough, 0) ** 2 / (peak * peak - trough * trough))
+
+    def _sum(self, window: float, gaps: Iterable[int], tail: int) -> tuple[float, float]:
+        """Each gap ends with a lost segment, and `tail` segments follow the last."""
+        rate, ceiling, growth = self._usable_rate(), max(self._ceiling(), 2.0), self._growth()
+        round_trip = self.round_trip + 2 / rate  # an acknowledgement waits for two whole segments
+        full = rate * round_trip
+        seconds = in_recovery = 0.0
+        timeouts = 0
+        window = min(window, ceiling)
+        for gap in (*gaps, -tail):
+            count = abs(gap)
+            # The window stands still for a flight after a back-off, and losses in that flight cost no more.
+            flat = min(in_recovery, count)
+            seconds += flat * round_trip / min(window, full)
+            grown = sqrt(window * window + 2 * growth * (count - flat))
+            rounds = (min(grown, full) - window) / growth if window < full else 0.0
+            rest = count - flat - rounds * (window + min(grown, full)) / 2
+            seconds += rounds * round_trip + rest / rate
+            window, in_recovery = min(grown, ceiling), in_recovery - flat
+            if gap <= 0:
+                break
+            if gap == 1 and window < 4:  # no later segment shows the loss
+                seconds += min((round_trip + MIN_TIMEOUT) * 2**timeouts, MAX_TIMEOUT)
+                timeouts = min(timeouts + 1, 10)
+            else:
+                timeouts = 0
+            if not in_recovery:
+                in_recovery = window
+                window = max(window * BACK_OFF // 1, 2.0)
+        return seconds, window
+
+    def _growth(self) -> float:
+        """The window's growth in segments a round trip.
+
+        It is Reno's, or on long paths with little loss, what gives CUBIC's mean window (RFC 9438, section 5).
+        """
+        scale = (CUBIC_C * (3 + BACK_OFF) / (4 * (1 - BACK_OFF))) ** 0.25
+        cubic = scale * (self.round_trip / self.loss) ** 0.75
+        return max(RENO_GROWTH, cubic * cubic * self.loss * 2 * (1 - BACK_OFF) / (1 + BACK_OFF))
+
+
+@lru_cache(maxsize=4096)
+def _mean_seconds(sawtooth: Sawtooth) -> float:
+    """The long-run mean seconds for a segment, from a stratified sample of the gaps between losses."""
+    shares = [(rank + 0.5) / 400 for rank in range(400)]
+    stream(0, "gaps").shuffle(shares)
+    gaps = [1 + int(log1p(-share) / log1p(-sawtooth.loss)) for share in shares]
+    seconds, _ = sawtooth._sum(sqrt(3 * sawtooth._growth() / sawtooth.loss), gaps, 0)
+    return seconds / (sum(gaps) * (1 - sawtooth.loss))
