@@ -1,6 +1,6 @@
 """The network model's error against real Linux TCP, between network namespaces. It needs root.
 
-Usage: python benchmarks/real_tcp.py [--mix N]... [--repeats N] [--queue MS]
+Usage: python benchmarks/real_tcp.py [--mix N]... [--repeats N]
 Needs: iproute2, ethtool, nftables, vde-switch, vde-wirefilter
 
 Five clients and a server run the product's own protocols, transport and TLS. A timer of the modelled length
@@ -69,14 +69,14 @@ TOOLS = ("chrt", "ip", "tc", "nft", "ethtool", "sysctl", "vde_switch", "wirefilt
 
 def scenario_of(mix, protocol, seed=0):
     rates = {"uplink": f"{mix.uplink} Mbit/s", "downlink": f"{mix.downlink} Mbit/s"}
-    path = {"latency": f"{mix.latency} ms", "loss": f"{mix.loss}%"}
+    half = {"latency": f"{mix.latency / 2} ms", "loss": f"{mix.loss / 2}%"}  # a path crosses two links
     return {
         "seed": seed,
         "clients": len(NAMES) - 1,
         "rounds": ROUNDS[protocol],
         "data": {"samples_per_client": 300},
         "protocols": protocol,
-        "network": rates | path | {"server": dict.fromkeys(rates, f"{mix.server} Mbit/s")},
+        "network": rates | half | {"server": dict.fromkeys(rates, f"{mix.server} Mbit/s") | half},
         "compute": {"speed": "1 GFLOP/s"},
     }
 
@@ -125,8 +125,7 @@ async def be_node(node, keys):
 
 
 class Testbed(contextlib.ExitStack):
-    def build(self, mix, queue):
-        self.queue = queue
+    def build(self, mix):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="real-tcp-")))
         self.spaces = [self.add_space(name) for name in NAMES]
         core = self.add_space("core")
@@ -175,7 +174,7 @@ class Testbed(contextlib.ExitStack):
             self.run(space, f"ip neighbour add {address.host} lladdr {hardware(peer)} dev eth0")
         for device, rate in ((near, uplink), (port, downlink)):
             burst = max(3100, rate * 125)  # a millisecond's worth, which the timer needs to keep the rate
-            shape = f"rate {rate}mbit burst {burst} latency {self.queue}ms"
+            shape = f"rate {rate}mbit burst {burst} latency 100ms"  # the model's default queue
             self.run(core, f"tc qdisc add dev {device} root tbf {shape}")
         switch = self.folder / f"switch{node}"
         quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -237,7 +236,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--mix", type=int, action="append", choices=range(len(MIXES)), help="only this one")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each lossy case")
-    parser.add_argument("--queue", type=int, default=100, help="milliseconds that a link's queue holds")
     parser.add_argument("--be", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.be:
@@ -253,7 +251,7 @@ def main():
     errors = []
     for mix in [MIXES[number] for number in arguments.mix or range(len(MIXES))]:
         with Testbed() as testbed:
-            testbed.build(mix, arguments.queue)
+            testbed.build(mix)
             errors += [compare(testbed, mix, name, arguments.repeats if mix.loss else 1) for name in ROUNDS]
     medians = {key: median(abs(error[key]) for error in errors) for key in GOAL}
     print("".join(f"\nmedian error in {key}: {medians[key]:.1%} (goal {GOAL[key]:.0%})" for key in GOAL))

@@ -40,6 +40,11 @@ class Exchanger:
         self._future: asyncio.Future[Heard] = asyncio.Future()  # of the latest exchange
         self._future.cancel()
 
+    def _connect(self) -> None:
+        """Dial the nearest peers now, so that the handshakes pass while the node trains."""
+        for peer in (*(self.order[places[0]] for places in self._sides if places), *(self._targets or ())):
+            self._channel.queue(peer)
+
     async def _exchange_weights(self, weights: Vector, extra: Fields) -> Heard:
         fields = self._context.checked_fields({WEIGHTS: weights, **extra})
         if self._context.config.coding_operations:

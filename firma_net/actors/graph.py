@@ -30,6 +30,7 @@ class Graph(Exchanger):
             self._targets = _other_clients(node, send_to)
             # A sender is held back only by way of a cycle, and so may be as many steps ahead as that is long.
             self._channel.capacity = max(min(node.clients, DIRECT_CAPACITY), EXCHANGE_CAPACITY)
+        self._connect()
 
     async def exchange(self, weights: Vector, **extra: Any) -> dict[int, Message]:
         """Send `weights` and any `extra` numbers, bytes or arrays. Returns what each neighbour sent."""

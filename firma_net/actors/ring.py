@@ -37,6 +37,7 @@ class Ring(Exchanger):
         self._permutations = permutations
         if order := self._context.config.ring_order:
             self._set_order(order, order.index(node.index))
+        self._connect()
 
     async def exchange(self, weights: Vector, **extra: Any) -> tuple[Message | None, Message | None]:
         """Send `weights` and any `extra` numbers, bytes or arrays. Returns the left's and the right's.

@@ -14,7 +14,7 @@ class Part:
     def __init__(self, segments: int, packet_bytes: float) -> None:
         self.segments = self.unsent = self.missing = segments
         self.packet_bytes = packet_bytes
-        self.sent = 0  # with retransmissions
+        self.sent = 0.0  # with retransmissions
         self.left = False  # whether each segment has been sent once
         self.arrives = -inf  # of the latest segment so far
 

@@ -8,9 +8,7 @@ from firma_net.network.burst import Burst, Part
 from firma_net.network.clock import Clock
 from firma_net.network.link import Link
 
-# A burst is cut into pieces that last no longer than this share of a round trip, or than a queue is deep.
-BURSTS_A_ROUND_TRIP = 4
-SHALLOW_QUEUE = 0.025  # seconds; shallower queues make the pieces no shorter
+SHALLOW_QUEUE = 0.025  # seconds; a shallower queue makes bursts no shorter
 
 
 @dataclass(slots=True)
@@ -50,12 +48,12 @@ class Route:
         self.busy = False  # whether the links count it among their senders
         self._last_ack: Burst | None = None
 
-    def send(self, now: float, part: Part, count: int, span: float, round_trip: float) -> None:
+    def send(self, now: float, part: Part, count: int, span: float, longest: float) -> None:
+        """On its way, the burst is cut into pieces of `longest` seconds, or as long as a queue is deep."""
         if not self.busy:
             self.busy = True
             for link in self.path.links:
                 link.senders += 1
-        longest = round_trip / BURSTS_A_ROUND_TRIP
         self._longest = longest if longest < self.depth else self.depth
         burst = Burst()
         burst.part, burst.count, burst.lost, burst.hop, burst.sent_at = part, count, 0, 0, now

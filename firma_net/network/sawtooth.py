@@ -14,6 +14,8 @@ from firma_net.network.tcp import BACK_OFF, CUBIC_C, MAX_TIMEOUT, MIN_TIMEOUT, R
 from firma_net.streams import stream
 
 SAMPLED_LOSSES = 96  # in one stretch; the rest of it goes at the sawtooth's mean rate
+# A window's standard deviation over its mean, with a back-off of 0.7: at a full queue, and at random losses.
+SAWTOOTH_SPREAD, RANDOM_LOSS_SPREAD = 0.1, 0.3
 
 
 class Sawtooth(NamedTuple):
@@ -38,6 +40,23 @@ class Sawtooth(NamedTuple):
         seconds, window = self._sum(window, sampled, 0)
         lost = len(sampled) + round(left * self.loss / (1 - self.loss))
         return seconds + left * _mean_seconds(self), lost, window
+
+    def two_way_idleness(self, senders: int) -> float:
+        """The share of the time for which a first-in, first-out link idles, if data also flows the other way.
+
+        ACK compression makes each side send its window in one go. The side with the smaller window then waits
+        for the other, and both wait for the path. The link's other `senders` can fill the second wait.
+        """
+        full = self.rate * self.round_trip
+        window, spread = (full + self.queue) * (1 + BACK_OFF) / 2, SAWTOOTH_SPREAD
+        if self.loss and (lossy := senders * self._mean_window()) < full + self.queue:
+            window, spread = min(window, lossy), RANDOM_LOSS_SPREAD
+        # A window is above or below its mean by `spread`, so it is the smaller one a quarter of the time.
+        unequal = spread / (1 + spread) / 2
+        return 1 - (1 - unequal) * (1 - full / (2 * window + full) / senders)
+
+    def _mean_window(self) -> float:
+        return sqrt(3 * self._growth() / self.loss)
 
     def _ceiling(self) -> float:
         return min(self.rate * self.round_trip + self.queue, self.limit)
@@ -99,5 +118,5 @@ def _mean_seconds(sawtooth: Sawtooth) -> float:
     shares = [(rank + 0.5) / 400 for rank in range(400)]
     stream(0, "gaps").shuffle(shares)
     gaps = [1 + int(log1p(-share) / log1p(-sawtooth.loss)) for share in shares]
-    seconds, _ = sawtooth._sum(sqrt(3 * sawtooth._growth() / sawtooth.loss), gaps, 0)
+    seconds, _ = sawtooth._sum(sawtooth._mean_window(), gaps, 0)
     return seconds / (sum(gaps) * (1 - sawtooth.loss))

@@ -25,6 +25,7 @@ from firma_net.network.tcp import (
     CongestionWindow,
 )
 
+BURSTS_A_ROUND_TRIP = 4  # the least, while a connection keeps its path busy
 # A window has settled when it is at its limit, has backed off so often, or keeps a queue standing.
 SETTLING_BACK_OFFS = 2
 STANDING_QUEUE = 0.25  # of the path's own round trip
@@ -128,7 +129,10 @@ class Sender:
         if self._in_flight > self._most_in_flight:
             self._most_in_flight = self._in_flight
         self._last_sent = now
-        self._route.send(now, part, count, span, self._round_trip)
+        longest, window = self._round_trip / BURSTS_A_ROUND_TRIP, self._window
+        if longest > HYSTART_DELAYS[1] and window.size < min(window.threshold, self._limit):
+            longest = HYSTART_DELAYS[1]  # or HyStart would take the wait behind one burst for a queue
+        self._route.send(now, part, count, span, longest)
         if not part.unsent and not part.left and not self._stretch:
             part.left = True
             self._on_progress()
@@ -239,13 +243,18 @@ class Sender:
         size = (segments + lost) * part.packet_bytes
         if self._base_round_trip and any(link.senders or link.flows for link in route.back.links):
             size += segments * HEADER / 2  # the acknowledgements of the data that comes the other way
+            if bottleneck.delays_acks:
+                # A like message the other way is gone sooner if its links are faster.
+                overlap = min(bottleneck.rate / min(link.rate for link in route.back.links), 1)
+                senders = bottleneck.senders + len(bottleneck.flows) + (not route.busy)
+                size /= 1 - overlap * sawtooth.two_way_idleness(senders)
         flow = Flow(now, route.path.links, size, size / seconds, self._finish_stretch)
         self._stretch = Stretch(flow, part, segments, lost, final_window=window, began=now)
 
     def _end_stretch(self, stretch: Stretch, share: float) -> None:
         """Counts that share of it as sent. The last segment is left for `_deliver`."""
         self._stretch = None
-        stretch.part.sent += round((stretch.segments + stretch.lost) * share)
+        stretch.part.sent += (stretch.segments + stretch.lost) * share
         stretch.part.missing -= min(int(stretch.segments * share), stretch.segments - 1)
 
     def _finish_stretch(self) -> None:

@@ -15,7 +15,7 @@ from firma_net.network.tcp import PACKET
 # A link with more flows than this takes several changes at once, or N flows would cost N² steps.
 EXACT_FLOWS = 100
 BATCH_ERROR = 0.005  # of a flow's time: how long a change may then wait
-SHORTEST_TRACE_STEP = 0.1  # seconds; a queue evens out a trace's quicker changes
+TRACE_STEP = 0.1  # seconds; a queue evens out a trace's quicker changes
 EXACT_TRACE_STEPS = 4096  # past so many, a busy link averages its trace over growing steps
 ROUNDING = 1e-12
 
@@ -86,8 +86,8 @@ class SharedLink:
     """The part of a link that carries flows. Its subclass carries bursts, and tells how many bytes."""
 
     __slots__ = (
-        "_busy_since", "_charged", "_charged_at", "_clock", "_due", "_timer", "_trace_step_ends", "capacity",
-        "flows", "level", "load", "rate", "trace",
+        "_busy_since", "_charged", "_charged_at", "_clock", "_due", "_timer", "_trace_step",
+        "_trace_step_ends", "capacity", "flows", "level", "load", "rate", "trace",
     )  # fmt: skip
 
     def __init__(self, clock: Clock, bit_rate: float | BandwidthTrace) -> None:
@@ -111,6 +111,10 @@ class SharedLink:
         if not self.flows:
             self._busy_since = self._charged_at = now
             self._charged, self.load = self.burst_bytes(now), 0.0
+            self._trace_step = 0.0
+        if self.trace:  # only a message that is small for the link meets its quickest changes
+            self._trace_step = max(self._trace_step, min(flow.size / self.rate / 20, TRACE_STEP))
+        if not self.flows:
             self._follow_trace(now)
             self.level = self.capacity
         self.flows[flow] = None
@@ -134,7 +138,7 @@ class SharedLink:
 
     def _follow_trace(self, now: float) -> None:
         if self.trace:
-            shortest = max(SHORTEST_TRACE_STEP, (now - self._busy_since) / EXACT_TRACE_STEPS)
+            shortest = max(self._trace_step, (now - self._busy_since) / EXACT_TRACE_STEPS)
             capacity, self._trace_step_ends = self.trace.step(now, shortest)
             self.capacity = max(capacity, ROUNDING * self.rate)  # never zero, since rates divide
 

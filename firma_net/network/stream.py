@@ -34,7 +34,7 @@ class Transfer:
     def sent_bytes(self) -> int:
         """Of the message itself, each counted once."""
         segments = sum(part.segments for part in self.parts)
-        return self.size * sum(min(part.sent, part.segments) for part in self.parts) // segments
+        return round(self.size * (sum(min(part.sent, part.segments) for part in self.parts) / segments))
 
     @property
     def wire_bytes(self) -> int:

@@ -93,7 +93,7 @@ BYTES = Metric(
     "message_bytes", "message bytes", "bytes", "message_bytes", is_cost=True, model_error=BYTES_ERROR
 )
 CROSS_REGION_BYTES = replace(
-    BYTES, name="cross_region_bytes", title="cross-region bytes", figure="cross_region_bytes"
+    BYTES, name="cross_region_bytes", title="bytes between regions", figure="cross_region_bytes"
 )
 COST = replace(BYTES, name="cost", title="cost", unit="dollars", figure="cost")
 SECONDS_TO_TARGET = replace(SECONDS, name="seconds_to_target", title="time to target", to_target=True)
@@ -101,7 +101,7 @@ BYTES_TO_TARGET = replace(BYTES, name="bytes_to_target", title="bytes to target"
 CROSS_REGION_BYTES_TO_TARGET = replace(
     CROSS_REGION_BYTES,
     name="cross_region_bytes_to_target",
-    title="cross-region bytes to target",
+    title="bytes between regions to target",
     to_target=True,
 )
 COST_TO_TARGET = replace(COST, name="cost_to_target", title="cost to target", to_target=True)

@@ -24,7 +24,7 @@ def read_assignment(assignment: str, flag: str = "--set") -> tuple[str, Any]:
 def assign(data: Mapping[str, Any], key: str, value: Any) -> tuple[dict[str, Any], list[KeyPath]]:
     """A copy of `data` with `key` set, and the places that this changed.
 
-    In a list, a part of the key is a position, `*` for all, or a protocol's label or name.
+    `*` stands for all entries. In a list, a part of the key is a position, or a protocol's label or name.
     """
     changed: list[KeyPath] = []
 
@@ -43,7 +43,10 @@ def assign(data: Mapping[str, Any], key: str, value: Any) -> tuple[dict[str, Any
         if not isinstance(holder, Mapping | None):
             raise InputError(f"{key}: {'.'.join(path)} is a single value, and has no '{part}'")
         entries = {str(name): entry for name, entry in (holder or {}).items()}
-        return entries | {part: put(entries.get(part), rest, (*path, part), part)}
+        if part == "*" and not entries:
+            raise InputError(f"{key}: {'.'.join(path)} has no entries for * to stand for")
+        names = entries if part == "*" else [part]
+        return entries | {name: put(entries.get(name), rest, (*path, name), name) for name in names}
 
     return put(data, re.sub(r"\[([^]]*)\]", r".\1", key).split("."), (), ""), changed
 

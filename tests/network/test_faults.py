@@ -99,7 +99,16 @@ def test_devices_are_dealt_on_request(available):
 
 
 def test_columns_are_found_by_their_heading(available):
-    assert first(available("Phones\nEnd;Device;Start\n9;0;4\n", ["0", "server"]), 0) == [(0, 4), (9, inf)]
+    table = "Phones\nEnd (s);Device;Start (s)\n9;0;4\n"
+    assert first(available(table, ["0", "server"]), 0) == [(0, 4), (9, inf)]
+
+
+@pytest.mark.parametrize(
+    ("heading", "unit"),
+    [("id,start_hour,end_hour", None), ("id,start,end", "h"), ("id,from_h,until_time", "hours"), ("", "h")],
+)
+def test_the_unit_comes_from_the_heading_or_the_key(available, heading, unit):
+    assert first(available(f"{heading}\n0,1,2\n", ["0", "server"], unit=unit), 0) == [(0, 3600), (7200, inf)]
 
 
 @pytest.mark.parametrize(
@@ -109,6 +118,8 @@ def test_columns_are_found_by_their_heading(available):
         (TABLE + "1,9\n", "line 7: a cell is missing"),
         (TABLE + "1,9,soon\n", "line 7: expected a number"),
         (TABLE.replace("online", "offline"), "its heading is"),
+        ("id,start,end\n0,1,2\n", "'start' states no known unit"),
+        ("id,start_shift,end_shift\n0,1,2\n", "its heading is id, start_shift"),
     ],
 )
 def test_a_bad_table_is_named(available, text, message):

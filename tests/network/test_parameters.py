@@ -25,12 +25,12 @@ def parameters(section, key, clients=3, seed=0):
     ("section", "key", "expected"),
     [
         ({}, "uplink", [20e6, 20e6, 20e6, 100e6]),
-        ({}, "latency", [0.02] * 4),
+        ({}, "latency", [0.02] * 3 + [0]),
         ("LTE", "uplink", [10e6, 10e6, 10e6, 100e6]),
-        ("lte", "latency", [0.035] * 4),
+        ("lte", "latency", [0.035] * 3 + [0]),
         ({"preset": "lte", "uplink": "1 MB/s"}, "uplink", [8e6, 8e6, 8e6, 100e6]),
         ({"uplink": "3g", "server": "lan"}, "uplink", [1e6, 1e6, 1e6, 1e9]),
-        ({"uplink": "3g"}, "latency", [0.02] * 4),
+        ({"uplink": "3g"}, "latency", [0.02] * 3 + [0]),
         ({"loss": "1%", "nodes": {1: "lan"}, "server": {"loss": "2%"}}, "loss", [0.01, 0, 0.01, 0.02]),
         (
             {"nodes": {0: {"preset": "3g", "uplink": "2 Mbit/s"}, "Server": "lan"}},
@@ -74,6 +74,9 @@ def test_a_mixed_fleet_keeps_its_shares_and_whole_presets(seed):
     [
         {},
         "satellite",
+        {"queue": "FQ-CoDel", "window": "unlimited", "streams": 4, "price": "$0.09/GiB"},
+        {"queue": "25 ms", "window": "64 KiB", "regions": {"EU": {"uplink": "1 Gbit/s"}, "us": None}},
+        {"uplink": {"trace": __file__, "unit": "kbit/s", "time_unit": "ms"}},
         MIXED | {"loss": {"log_normal": ["1%", 1]}, "server": "fibre", "nodes": {2: {"uplink": "lan"}}},
         {
             "uplink": {"trace": __file__},
@@ -122,7 +125,15 @@ def test_speeds(section, expected):
         ({"links": [{"between": [1, 1]}]}, "two different nodes"),
         ({"links": [{"between": [0, 1]}, {"between": [1, 0]}]}, "twice"),
         ({"nodes": {7: "lan"}}, "no node '7'"),
-        ({"nodes": {0: {"region": "eu"}}}, "needs a `latency_matrix`"),
+        ({"regions": {"eu": None}, "nodes": {0: {"region": "ue"}}}, "'ue', which `regions` does not list"),
+        ({"queue": 100}, "unit is missing.*or fq_codel"),
+        ({"window": "0 MB"}, "above zero, or unlimited"),
+        ({"window": "2.8 Mb"}, "bits or bytes"),
+        ({"streams": 0}, "greater than or equal to 1"),
+        ({"price": 0.09}, "unit is missing"),
+        ({"price": "1 $/h"}, "unknown unit"),
+        ({"uplink": {"trace": __file__, "unit": "kbit"}}, "no unit of a rate"),
+        ({"uplink": {"choice": ["1 Mbit/s"], "unit": "kbit/s"}}, "belongs beside a `trace`"),
         ({"failure_timeout": 0}, "greater than 0"),
     ],
 )

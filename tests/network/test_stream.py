@@ -11,7 +11,7 @@ from firma_net.network.model import Network
 from firma_net.network.settings import NetworkSettings
 
 SIZE = 1448 * 1000
-WIRE = 1502 * 1000 + 54 * 500
+WIRE = 1514 * 1000 + 66 * 500
 
 
 class Rig:
@@ -31,7 +31,11 @@ class Rig:
     def send_in_turn(self, sizes):
         if sizes:
             self.send(sizes[0])
-            self.stream.when_ready(partial(self.send_in_turn, sizes[1:]))
+            rest = partial(self.send_in_turn, sizes[1:])
+            if self.stream.ready:
+                self.clock.call_later(0, lambda _: rest())
+            else:
+                self.stream.when_ready(rest)
 
     def finish(self):
         self.clock.run()
@@ -45,7 +49,7 @@ def time_of(sizes, **settings):
 
 
 def test_wire_bytes_count_headers_and_acknowledgements():
-    rig = Rig()
+    rig = Rig(queue="10 s")  # which drops nothing
     transfer = rig.send(SIZE)
     rig.finish()
     assert (transfer.size, transfer.sent_bytes, transfer.wire_bytes) == (SIZE, SIZE, WIRE)
@@ -53,28 +57,30 @@ def test_wire_bytes_count_headers_and_acknowledgements():
 
 @pytest.mark.parametrize(("size", "count"), [(1448, 4000), (SIZE // 10, 100), (100 * SIZE, 1)])
 def test_lost_segments_are_sent_again(size, count):
-    rig = Rig(loss="20%")
+    rig = Rig(links=[{"between": [0, 1], "loss": "20%"}])
     for _ in range(count):
         rig.send(size)
         rig.clock.run()
     segments = size // 1448
-    resent = sum(each.wire_bytes - 1502 * segments - 54 * -(-segments // 2) for each in rig.arrivals) / 1502
+    resent = sum(each.wire_bytes - 1514 * segments - 66 * -(-segments // 2) for each in rig.arrivals) / 1514
     assert resent == approx(segments * count * 0.2 / 0.8, rel=0.1)
 
 
-def test_ready_comes_one_latency_before_arrival():
-    rig, ready = Rig(), []
-    rig.send(SIZE // 10)
+def test_a_stream_is_ready_once_the_window_has_taken_the_whole_message():
+    rig, ready = Rig(uplink="1 Tbit/s", downlink="1 Tbit/s"), []
+    rig.send(1448 * 10)
+    assert rig.stream.ready
+    rig.send(1448 * 20)
     assert not rig.stream.ready
     rig.stream.when_ready(lambda: ready.append((rig.clock.now, rig.stream.ready)))
-    [arrival] = rig.finish()
-    assert ready == [(approx(arrival - 0.02), True)]
-    assert rig.stream.round_trip == 0.04
+    assert rig.finish() == approx([0.04, 0.12], abs=1e-5)
+    assert ready == [(approx(0.08, abs=1e-5), True)]
+    assert rig.stream.round_trip == 0.08
 
 
 @pytest.mark.parametrize("parts", [2, 10, 200])
 def test_the_window_carries_over_between_transfers(parts):
-    far = {"latency": "100 ms", "uplink": "100 Mbit/s"}
+    far = {"latency": "50 ms", "uplink": "100 Mbit/s"}
     assert time_of([SIZE // parts] * parts, **far) == approx(time_of([SIZE], **far), rel=0.05)
 
 
@@ -85,7 +91,7 @@ def test_late_resends_do_not_hold_up_the_next_transfer():
 
 @pytest.mark.parametrize(("idle", "least", "most"), [(0.15, 0, 0.5), (2, 0.5, 0.9), (5, 0.999, 1.001)])
 def test_the_window_shrinks_back_over_an_idle_spell(idle, least, most):
-    rig = Rig(latency="100 ms", uplink="100 Mbit/s")
+    rig = Rig(latency="50 ms", uplink="100 Mbit/s")
     rig.send(SIZE)
     [first] = rig.finish()
     rig.clock.run(first + idle)
@@ -101,33 +107,30 @@ def test_jitter_never_reorders_a_stream():
     assert [transfer.size for transfer in rig.arrivals] == list(range(1, 300))
 
 
-@pytest.mark.parametrize("loss", ["0%", "2%"])
+@pytest.mark.parametrize("segments", [1000, 100_000])
 @pytest.mark.parametrize("share", [0.01, 0.3, 0.9, 0.999])
-def test_a_pause_adds_its_own_length_at_any_stage(share, loss):
-    settings = {"latency": "100 ms", "loss": loss}
-    rig, left = Rig(**settings), []
-    rig.send(SIZE)
-    rig.stream.when_ready(lambda: left.append(rig.clock.now))
+def test_a_pause_adds_its_own_length_and_a_new_slow_start(share, segments):
+    rig = Rig()
+    rig.send(1448 * segments)
     [alone] = rig.finish()
-    rig = Rig(**settings)
-    transfer = rig.send(SIZE)
+    rig = Rig()
+    transfer = rig.send(1448 * segments)
     rig.clock.run(share * alone)
-    transfer.pause()
-    assert transfer.sent_bytes == approx(SIZE * min(1, share * alone / left[0]), abs=2)
+    rig.stream.pause()
+    assert transfer.sent_bytes == approx(share * transfer.size, abs=500 * 1448, rel=0.02)
     rig.clock.run(share * alone + 100)
-    assert rig.stream.ready == (transfer.sent_bytes == SIZE)
-    transfer.resume()
-    assert rig.finish() == approx([alone + 100])
-    assert transfer.sent_bytes == SIZE and rig.stream.ready
+    rig.stream.resume()
+    [paused] = rig.finish()
+    assert alone + 99.9 < paused < alone + 101
+    assert transfer.sent_bytes == transfer.size and rig.stream.ready
 
 
 def test_a_paused_transfer_leaves_its_share_and_a_reset_drops_it():
-    rig = Rig(latency=0, uplink="12.016 Mbit/s")  # SIZE a second
+    rig = Rig(latency=0, uplink="12.112 Mbit/s")  # SIZE a second
     dropped = rig.send(SIZE)
     rig.send(SIZE, rig.network.stream(0, 2))
     rig.stream.when_ready(pytest.fail)
     rig.clock.run(1)
-    dropped.pause()
     rig.stream.reset()
     rig.clock.run(5)
     rig.send(SIZE)
@@ -144,7 +147,10 @@ def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path
         uplink={"choice": ["2 Mbit/s", "20 Mbit/s"]},
         latency=rng.choice(["0 ms", "30 ms"]),
         jitter=rng.choice(["0 ms", "20 ms"]),
-        loss=rng.choice(["0%", "3%"]),
+        loss=rng.choice(["0%", "3%", "30%"]),
+        queue=rng.choice(["5 ms", "100 ms", "fq_codel"]),
+        window=rng.choice(["3 kB", "2.8 MB"]),
+        streams=rng.choice([1, 1, 3]),
         nodes={2: {rng.choice(["uplink", "downlink"]): {"trace": tmp_path / "trace"}}},
     )
 
@@ -155,7 +161,7 @@ def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path
                 stream.when_ready(ready.succeed)
                 yield ready
             while not stream.ready or paused[stream]:
-                yield rig.clock.timeout(0.01)
+                yield rig.clock.timeout(0.05)
             sent.append(rig.send(rng.choice([0, 90, 20_000, 200_000]), stream))
 
     def interrupt(stream, sent):
@@ -163,13 +169,12 @@ def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path
             yield rig.clock.timeout(rng.choice([0, rng.random() / 2]))
             paused[stream] = True
             under_way = [transfer for transfer in sent if transfer not in rig.arrivals]
+            stream.pause()
             for transfer in under_way:
-                transfer.pause()
                 assert 0 <= transfer.sent_bytes <= transfer.size
             yield rig.clock.timeout(rng.choice([0, 1e-3, rng.random()]))
-            for transfer in under_way:
-                assert transfer not in rig.arrivals
-                transfer.resume()
+            assert not any(transfer in rig.arrivals for transfer in under_way)
+            stream.resume()
             paused[stream] = False
 
     logs = {rig.network.stream(a, b): [] for a in range(4) for b in range(4) if a != b}
@@ -180,3 +185,4 @@ def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path
     assert len(rig.finish()) == 12 * len(logs)
     for sent in logs.values():
         assert [transfer for transfer in rig.arrivals if transfer in sent] == sent
+        assert all(transfer.sent_bytes == transfer.size <= transfer.wire_bytes for transfer in sent)

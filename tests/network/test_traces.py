@@ -8,9 +8,9 @@ from firma_net.network.clock import Clock
 from firma_net.network.model import Network, time_transfers
 from firma_net.network.settings import NetworkSettings
 
-SIZE = 1448 * 1000  # 12.016 Mbit with its headers
+SIZE = 1448 * 1000  # 12.112 Mbit with its headers
 LOG = (
-    "0 12.016\n1 0\n3 24.032\n4 24.032\n"  # SIZE in the first second, none in two, then twice as fast for two
+    "0 12.112\n1 0\n3 24.224\n4 24.224\n"  # SIZE in the first second, none in two, then twice as fast for two
 )
 MATRIX = "from,a,b\na,2,100\nb,60,4\n"
 
@@ -49,16 +49,48 @@ def test_a_traced_link_is_shared(saved):
     [
         "\ufeff" + LOG.replace("\n", "\r\n"),
         "Bus ride\n\nseconds;Mbit/s\n" + LOG.replace(" ", ";") + ";\n",
-        "# logged on a bus\ntime,rate\n" + LOG.replace(" ", ", "),
-        "100\t12.016\n101\t0\n103\t5\n103\t24.032\n104\t24.032",
+        "# logged on a bus\ntime,rate_mbps\n" + LOG.replace(" ", ", "),
+        "# a bus\n" + LOG,
+        "time (ms) throughput [kbit/s]\n0 12112\n1000 0\n3000 24224\n4000 24224",
+        "# seconds bits_per_second\n0 12112e3\n1 0\n3 24224e3\n4 24224e3",
+        '"time_s","MB/s"\n0,1.514\n1,0\n3,3.028\n4,3.028',
+        "100\t12.112\n101\t0\n103\t5\n103\t24.224\n104\t24.224",
     ],
 )
 def test_a_log_reads_the_same_however_it_was_saved(saved, text):
     assert traced(saved(text), [(0, 1, 6 * SIZE, 0)]) == approx([6])
 
 
+def test_a_log_takes_its_units_from_keys_that_its_heading_does_not_contradict(saved):
+    def seconds(text, **units):
+        return time_transfers(
+            {"latency": 0, "uplink": {"trace": saved(text), **units}}, [(0, 1, 2 * SIZE, 0)]
+        )
+
+    rows = "0 12112\n1000 0\n3000 24224\n"
+    for heading in ("", "when speed\n", "time kbps\n"):
+        assert seconds(heading + rows, unit="kbit/s", time_unit="ms") == approx([3.5])
+    with pytest.raises(InputError, match="'kbps' contradicts `unit: Mbit/s`"):
+        seconds("time kbps\n" + rows, unit="Mbit/s")
+    with pytest.raises(InputError, match="leave out its units"):
+        seconds("1\n2\n", unit="Mbit/s")
+
+
+@pytest.mark.parametrize("latency", ["0 ms", "20 ms"])
+def test_a_transfer_cannot_use_one_link_now_and_the_other_later(saved, latency):
+    dead_at_first = {"trace": saved("0 0\n30 100\n1000 100\n")}
+    seconds = time_transfers({"latency": latency, "downlink": dead_at_first}, [(0, 1, 70 * 10**6, 0)])
+    assert seconds == approx([59.3], abs=0.3)
+    in_turns = {
+        "uplink": {"trace": saved("0 20\n5 2", "up")},
+        "downlink": {"trace": saved("0 2\n5 20", "down")},
+    }
+    seconds = time_transfers({"latency": latency, **in_turns}, [(0, 1, 50 * SIZE, 0)])
+    assert seconds == approx([50 * 12.112 / 2], rel=0.03)
+
+
 def test_a_mahimahi_line_is_one_packet(saved):
-    assert traced(saved("5\n5\n10\n"), [(0, 1, 3 * (1500 - 54), 0), (1, 0, 1446, 0.0055)]) == approx(
+    assert traced(saved("5\n5\n10\n"), [(0, 1, 3 * (1500 - 66), 0), (1, 0, 1434, 0.0055)]) == approx(
         [0.01, 0.0045]
     )
 
@@ -81,7 +113,11 @@ def test_a_folder_is_dealt_to_the_clients(saved, tmp_path):
         ("0 1,5\n1 2,5\n", "decimals with a point"),
         ("0 1\n1\n2 1\n", "line 2: has 1 column"),
         ("0.5\n1.5\n", "whole milliseconds"),
-        ("time,kbps\n0,900\n1,800\n", "heading says 'kbps'"),
+        ("time,rate\n0,900\n1,800\n", "'rate' states no known unit.*`unit: "),
+        ("time,bytes\n0,900\n1,800\n", "'bytes' states no known unit"),
+        ("time,mb/s\n0,900\n1,800\n", "'mb/s' states no known unit"),
+        ("timestamp,kbps\n0,900\n1,800\n", "'timestamp' states no known unit.*`time_unit: "),
+        ("kbps\n900\n900\n", "Mahimahi's milliseconds, but its heading is 'kbps'"),
     ],
 )
 def test_a_bad_trace_is_named(saved, text, message):
@@ -112,7 +148,7 @@ def test_nodes_may_choose_their_region(saved):
     times = placed(
         saved(MATRIX), flows, nodes={1: {"region": "A", "latency": "70 ms"}}, server={"region": "b"}
     )
-    assert times == approx([0.05, 0.07], abs=1e-4)
+    assert times == approx([0.05, 0.12], abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -139,6 +175,6 @@ def test_real_traces(shared):
         clients = range(len(settings.files()))
         network = Network(Clock(), settings, [*map(str, clients), "server"], 0)
         times = traced(folder / kind, [(node, 100 + node, 5000 * SIZE, 0) for node in clients])
-        assert times == approx([5000 * 12.016e6 / network.describe(node)[0] for node in clients], rel=0.02)
+        assert times == approx([5000 * 12.112e6 / network.describe(node)[0] for node in clients], rel=0.02)
     nodes = {0: {"region": "ca-central-1"}, 1: {"region": "eu-west-2"}}
     assert placed(folder / "aws-rtt" / "p50.json", [(0, 1, 1, 0)], nodes=nodes) == approx([0.0398], abs=1e-4)

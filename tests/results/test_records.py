@@ -14,6 +14,7 @@ FAULTY = {
     "rounds": 6,
     "protocols": [{"name": "fedavg", "label": '=cmd|"x", y'}, {"name": "fibfl++", "label": "'quoted"}],
     "dropouts": [{"node": 3, "at": "1 s", "duration": "8 s"}],
+    "network": {"uplink": "2 Mbit/s"},
 }
 
 
@@ -34,16 +35,15 @@ def test_gini_and_unsteadiness():
     ("protocol", "trips", "compute"), [("fedavg", 2 + 3 * 2, 3.6), ("rdfl", 3, 3.6), ("local", 0, 3.6)]
 )
 def test_exact_time_of_a_small_case(protocol, trips, compute):
-    """A training is 2 epochs × 1,000 samples × 600 operations at 1 MFLOP/s. A handshake is two trips."""
+    """A training is 2 epochs × 1,000 samples × 600 operations at 1 MFLOP/s. A star waits for a handshake."""
     scenario = {
         "clients": 3, "rounds": 3, "protocols": [protocol], "network": IDEAL | {"server": IDEAL},
         "model": {"parameters": 100}, "data": {"samples_per_client": 1000}, "compute": {"speed": "1 MFLOP/s"},
     }  # fmt: skip
     (run,) = firma_net.estimate(scenario).summary()["runs"]
-    handshake = 0.2 * (protocol == "rdfl")
     assert run["compute_seconds"] == pytest.approx(compute)
-    assert run["simulated_seconds"] == pytest.approx(compute + trips * 0.1 + handshake)
-    assert run["waiting_seconds"] == pytest.approx(0.2 if trips else 0)
+    assert run["simulated_seconds"] == pytest.approx(compute + trips * 0.2)
+    assert run["waiting_seconds"] == pytest.approx(0.4 if protocol == "fedavg" else 0)
 
 
 def test_the_target_is_the_first_round_that_reaches_it():

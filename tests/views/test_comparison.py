@@ -160,4 +160,4 @@ def test_a_comparison_and_a_sweep_of_it_give_one_verdict():
     scenario = {"rounds": 2, "protocols": ["fedavg", "rdfl", "fibfl"]}
     alone, swept = firma_net.estimate(scenario), firma_net.sweep(scenario, seeds=1, training=False)
     assert alone.summary()["points"] == swept.summary()["points"]
-    assert alone.verdict("simulated_seconds").tied == ("rdfl", "fibfl")
+    assert set(alone.verdict("simulated_seconds").tied) == {"rdfl", "fibfl"}

@@ -107,7 +107,7 @@ def _digests(federation: Federation, data: object) -> Digests:
         parts["availability"]["file"] = _lines(scenario.availability.file)
     parts |= {
         "failure_timeout": scenario.network.failure_timeout,
-        "ring order": [federation.ring_order(options) for options in scenario.protocols],
+        "ring order": [order for order in map(federation.ring_order, scenario.protocols) if order],
         "data": data,
         "node names": shards.names,
         "classes": shards.classes,
