@@ -14,7 +14,8 @@ EMPTY_ROUNDS, NOT_SCORED, DIVERGED = "empty rounds", "nobody scored", "diverged"
 NO_ROUND, NOBODY_TOOK_PART = "no round finished", "nobody took part"
 UNDEFINED = "not defined"  # the run has no regions, or no prices
 
-# The network model's measured errors, as shares; see docs/network.md.
+# The network model's measured errors, as shares; see docs/network.md. For time it is the upper quartile of
+# the error in a ring's time over a star's.
 TIME_ERROR, BYTES_ERROR = 0.15, 0.02
 
 _FORMATS = {"seconds": format_seconds, "bytes": format_bytes, "dollars": format_dollars}
