@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from firma_net.actors.allreduce import all_reduce
+    from firma_net.actors.butterfly import Butterfly
     from firma_net.actors.graph import Graph
     from firma_net.actors.node import Node
     from firma_net.actors.ring import Ring
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
     from firma_net.wire.message import Message
 
 __all__ = [
-    "Graph", "InputError", "JointOptions", "Message", "Node", "Options", "Results", "Ring", "RingOptions",
-    "Run", "RunError", "Star", "TwoPhaseOptions", "all_reduce", "blend", "estimate", "load", "report",
-    "simulate", "sweep", "time_transfers",
+    "Butterfly", "Graph", "InputError", "JointOptions", "Message", "Node", "Options", "Results", "Ring",
+    "RingOptions", "Run", "RunError", "Star", "TwoPhaseOptions", "all_reduce", "blend", "estimate", "load",
+    "report", "simulate", "sweep", "time_transfers",
 ]  # fmt: skip
 
 # Imported on first use: the command line and each worker start by importing this package.
@@ -31,6 +32,7 @@ _HOMES = {
     "errors": "InputError RunError",
     "network.model": "time_transfers",
     "actors.allreduce": "all_reduce",
+    "actors.butterfly": "Butterfly",
     "actors.graph": "Graph",
     "protocols.mixing": "blend",
     "actors.node": "Node",

@@ -5,13 +5,13 @@
 
 clients: 12
 rounds: 20
-target_accuracy: 95%
 
 data: {source: digits, partition: label-skew}
 model: {hidden: [1024, 1024]}    # 4.5 MB
 
 protocols:
   - fedavg
+  - hierfavg                                            # one site in each region averages it first
   - {name: rdfl, label: rdfl as listed}                 # every neighbour is in another region
   - {name: rdfl, label: rdfl nearest, order: nearest}   # only three of the ring's edges leave a region
 

@@ -6,8 +6,9 @@ from itertools import pairwise, takewhile
 import numpy as np
 from harness import Toy
 
-from firma_net.actors.mailbox import EXCHANGE_CAPACITY
+from firma_net.actors.mailbox import DIRECT_CAPACITY
 from firma_net.protocols.catalogue import BUILT_IN
+from firma_net.protocols.graphs import GraphOptions
 
 
 def random_scenario(seed):
@@ -21,12 +22,22 @@ def random_scenario(seed):
         )
 
     protocol = {"name": list(BUILT_IN)[seed % len(BUILT_IN)]}
-    if rng.random() < 0.25:
+    if rng.random() < 0.25 and protocol["name"] != "gossip":
         protocol["deadline"] = f"{rng.uniform(0.5, 12)} s"
     if rng.random() < 0.25:
-        protocol["codec"] = rng.choice(["float16", "int8", "int4", "top-k"])
-    if protocol["name"].startswith("fed") and rng.random() < 0.3:
-        protocol["fraction"] = 0.5
+        protocol["codec"] = rng.choice(["float16", "int8", "int4", "int2", "sign", "top-k"])
+    own_options = {
+        "fraction": [1, 1, 0.5],
+        "graph": ["ring", "torus", "exponential", "exponential", "complete", {"random": 4}],
+        "buffer": [None, 1, 3],
+        "concurrency": [None, 1, 3],
+        "region_rounds": [1, 2],
+    }
+    known = BUILT_IN[protocol["name"]].options.model_fields
+    protocol |= {key: rng.choice(values) for key, values in own_options.items() if key in known}
+    if protocol["name"] == "butterfly" and rng.random() < 0.5:
+        protocol["codec"], clients = "float32", rng.choice([clients, 18, 23])
+        nodes[:] = [*range(clients), "server"]
     scenario = {
         "seed": seed,
         "clients": clients,
@@ -35,6 +46,7 @@ def random_scenario(seed):
             "latency": f"{rng.choice([0, 5, 80, 400])} ms",
             "jitter": f"{rng.choice([0, 10])} ms",
             "loss": rng.choice([0, 0.05]),
+            "regions": dict.fromkeys("abc"[: rng.randrange(4)]),
             "failure_timeout": f"{rng.choice([1, 5])} s",
             "nodes": {rng.randrange(clients): {"uplink": rng.choice(["2 kbit/s", "1 Mbit/s"])}},
         },
@@ -71,18 +83,18 @@ def check_schedule(seed):
     assert record.wire_bytes == sum(node.sent_bytes for node in record.nodes)
 
     for round in record.history:  # nobody goes through rounds alone
-        needs_peer = toy.options.topology == "star" or (toy.options.topology == "ring" and len(toy.nodes) > 1)
+        needs_peer = toy.options.topology != "none" and len(toy.nodes) > 1 and protocol["name"] != "dpsgd"
         assert round.participants or toy.options.deadline or not needs_peer or round.round == rounds
     for client in range(toy.scenario.clients):
         own = [(given, returned) for who, _, given, returned in trainer.trainings if who == client]
         trained = trainer.rounds_of(client)
-        assert trained == sorted(set(trained))
+        assert trained == sorted(trained if protocol["name"] in ("fedbuff", "hierfavg") else set(trained))
         for (_, returned), (given, _) in pairwise(own):
             assert np.array_equal(given.private, returned.private)  # it keeps its head
         if toy.options.topology != "star" and not toy.options.deadline and not _lost_touch(toy, client):
             assert trained == list(range(1, rounds + 1))
 
-    if toy.options.codec.kind == "float32":
+    if toy.options.codec.kind == "float32" and protocol["name"] != "fedbuff":  # whose stale steps overshoot
         for _, _, given, _ in trainer.trainings:
             assert -1e-6 <= given.shared.min() <= given.shared.max() <= 1 + 1e-6
     for *_, message in toy.frames:
@@ -102,6 +114,10 @@ def _lost_touch(toy, client):
         return any(start <= time < stop for start, stop in outages[peer] + cuts)
 
     peers = [peer for peer in range(len(toy.nodes)) if peer != client]
+    if isinstance(toy.options, GraphOptions):
+        config = toy.monitor.config
+        peers = toy.options.neighbours(config)[client]
+        peers = toy.options.targets(config, client) if toy.options.name == "gossip" else peers
     starts = [start for own in outages for start, _ in own] + [cut.start for cut in faults.cuts]
     return bool(outages[client]) or any(all(out_of_reach(p, time) for p in peers) for time in starts)
 
@@ -109,6 +125,7 @@ def _lost_touch(toy, client):
 def _bounded(send):
     def checked(peer, message):
         send(peer, message)
-        assert max(len(peer.inbox), len(peer.outbox or ())) <= EXCHANGE_CAPACITY
+        most = DIRECT_CAPACITY if message.kind == "direct" else peer.channel.capacity
+        assert max(len(peer.inbox), len(peer.outbox or ())) <= most
 
     return checked

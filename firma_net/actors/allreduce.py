@@ -9,9 +9,7 @@ from functools import partial
 
 from firma_net.actors.ring import LEFT, Ring
 from firma_net.learning.trainer import Vector
-from firma_net.wire.message import WEIGHTS, Fields
-
-CHUNK, EMPTY = "chunk", "empty"
+from firma_net.wire.message import CHUNK, EMPTY, WEIGHTS, Fields
 
 
 def chunk_span(size: int, count: int, number: int) -> slice:

@@ -24,6 +24,8 @@ class RunConfig:
     coding_operations: float  # for each value that is sent
     shared_size: int
     buffers: Sequence[range]  # where the shared weights hold buffers
+    names: Sequence[str] = ()  # of the clients
+    regions: Sequence[str] = ()  # of the clients; an empty name for those in none
     ring_order: Sequence[int] = ()  # in which a ring starts, if not in the clients' own
 
     @property

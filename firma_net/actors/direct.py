@@ -1,7 +1,8 @@
 """Plain `send` and `receive`, which need no rounds."""
 
 import asyncio
-from typing import Any
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
 
@@ -47,25 +48,39 @@ class DirectChannel:
     def _has_room(queue: PeerQueue) -> bool | None:
         return queue.peer.gone or len(queue.outbox or ()) < SEND_WINDOW or None
 
-    async def receive(self) -> Message:
-        """The oldest unread message from any peer. Use `asyncio.timeout` to wait for a limited time."""
-        arrivals = self._channel.arrivals
-        self._context.rounds.note_exchange()
+    @overload
+    async def receive(self) -> Message: ...
+
+    @overload
+    async def receive(self, unless: Callable[[], object]) -> Message | None: ...
+
+    async def receive(self, unless: Callable[[], object] | None = None) -> Message | None:
+        """The oldest unread message from any peer. With none, it returns None once `unless()` is true."""
+        arrivals, rounds = self._channel.arrivals, self._context.rounds
+        if not unless:  # a node that need not wait takes part in a round even if it hears nothing
+            rounds.note_exchange()
         try:
             # Another task may take the message that woke this one.
-            while await self._mailbox.until(self._has_news) and not arrivals:
+            while await self._mailbox.until(lambda: self._has_news(unless)) and not arrivals:
+                if unless and unless():
+                    return None
                 if self._no_sender_left():
                     raise NoSenderLeft
         finally:  # also after a timeout, since the node then no longer stands still
-            self._context.rounds.set_isolated(False)
+            rounds.set_isolated(False)
         message = arrivals.popleft().inbox.pop(0)
-        self._context.rounds.note_heard([message.sender])
+        rounds.note_heard([message.sender])
+        if self._context.is_star_client and message.round > rounds.current:
+            rounds.follow(message.round)
         return message
 
-    def _has_news(self) -> bool | None:
+    def keep_latest_only(self) -> None:
+        self._channel.latest_only = True
+
+    def _has_news(self, unless: Callable[[], object] | None) -> bool | None:
         """It also reports when a node that needs a peer has none, as an exchange does."""
         context = self._context
-        if self._channel.arrivals or self._no_sender_left():
+        if self._channel.arrivals or (unless and unless()) or self._no_sender_left():
             return True
         peers = self._mailbox.peers.values()
         if not context.is_star_client:

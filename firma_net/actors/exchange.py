@@ -34,6 +34,7 @@ class Exchanger:
         self._channel = node.context.open_channel(channel)
         self._channel.observer = self._answer
         self._targets: Collection[int] | None = None  # of a directed graph, whose nodes push and never ask
+        self._owed: dict[int, tuple[int, int]] = {}  # for each such target, the latest step that it needs
         self._stamp = NEVER
         self._offer: Offer | Message
         self._metadata = b""
@@ -42,8 +43,11 @@ class Exchanger:
 
     def _connect(self) -> None:
         """Dial the nearest peers now, so that the handshakes pass while the node trains."""
-        for peer in (*(self.order[places[0]] for places in self._sides if places), *(self._targets or ())):
-            self._channel.queue(peer)
+        for places in filter(None, self._sides):
+            self._channel.queue(self.order[places[0]]).peer.is_source = True
+        for target in self._targets or ():
+            self._channel.queue(target)
+            self._owed[target] = NEVER
 
     async def _exchange_weights(self, weights: Vector, extra: Fields) -> Heard:
         fields = self._context.checked_fields({WEIGHTS: weights, **extra})
@@ -69,11 +73,14 @@ class Exchanger:
         if self._round_is_over():
             return self._mailbox.until(lambda: [None] * len(self._sides))
         round = self._rounds.current
+        skipped = round > max(self._stamp[0], 0) + 1
         if round == self._stamp[0]:
             self._stamp = round, self._stamp[1] + 1
         else:
             self._stamp = round, 0
             self._begin_round()
+        if self._targets is not None:  # the targets of skipped rounds must not wait for ever
+            self._owed |= dict.fromkeys(self._owed if skipped else self._targets, self._stamp)
         if isinstance(offer, Message):
             offer.round, offer.step = self._stamp
             offer.metadata, offer.channel = self._metadata, self._channel.name
@@ -95,12 +102,13 @@ class Exchanger:
         queues, order = channel.queues, self.order
         heard: Heard = []
         complete, too_late, silence = True, False, False
-        for target in self._targets or ():
+        for target in self._owed:
             self._push(channel.queue(target))
         for side, places in enumerate(self._sides):
             value = None
             for place in places:
                 queue = queues.get(order[place]) or channel.queue(order[place])
+                queue.peer.is_source = True
                 for message in queue.inbox:
                     if (message.round, message.step) >= stamp:
                         if message.round > stamp[0] and rounds.may_catch_up:
@@ -135,6 +143,8 @@ class Exchanger:
     def _stands_still(self) -> bool:
         """A star's client has its server to go on with. A deadline cannot end the set-up, so that goes on."""
         context = self._context
+        if any(peer.is_source and not peer.gone for peer in self._mailbox.peers.values()):
+            return False  # another step will bring it a value
         return not context.is_star_client and not (context.config.deadline and self._stamp[0] == 0)
 
     def _end_step(self, heard: Heard) -> Heard:
@@ -149,13 +159,13 @@ class Exchanger:
         # During an exchange `_collect` answers, after it has written to the peers that it waits for.
         if not self._future.done():
             return
-        if self._targets and queue.peer.index in self._targets:
+        if queue.peer.index in self._owed:
             self._push(queue)
         elif queue.told < queue.request <= self._stamp:
             self._tell(queue, None)
 
     def _push(self, queue: PeerQueue) -> None:
-        if queue.told < self._stamp and not queue.peer.gone:
+        if queue.told < self._owed[queue.peer.index] and not queue.peer.gone:
             self._tell(queue, None)
 
     def _tell(self, queue: PeerQueue, side: int | None) -> None:
@@ -163,6 +173,7 @@ class Exchanger:
         if not isinstance(offer, Message):
             kind, fields = offer(queue.peer.index, side)
             offer = Message(kind, *self._stamp, fields, side is not None, self._metadata, self._channel.name)
+            offer.fine = fields.pop("fine", False)
         elif side is None and offer.asks:
             offer = Message(offer.kind, *self._stamp, offer.fields, False, self._metadata, self._channel.name)
         self._mailbox.send(queue, offer)

@@ -32,10 +32,19 @@ class Graph(Exchanger):
             self._channel.capacity = max(min(node.clients, DIRECT_CAPACITY), EXCHANGE_CAPACITY)
         self._connect()
 
+    def restrict(self, neighbours: Iterable[int], send_to: Iterable[int]) -> None:
+        """From the next exchange on, a directed graph uses only these of its edges."""
+        sources, targets = _other_clients(self.node, neighbours), _other_clients(self.node, send_to)
+        if self._targets is None or not (
+            set(sources) <= set(self.neighbours) and set(targets) <= set(self._owed)
+        ):
+            raise ValueError("`restrict` takes some of a directed graph's own `neighbours` and `send_to`")
+        self._sides, self._targets = [(source,) for source in sources], targets
+
     async def exchange(self, weights: Vector, **extra: Any) -> dict[int, Message]:
         """Send `weights` and any `extra` numbers, bytes or arrays. Returns what each neighbour sent."""
         heard = await self._exchange_weights(weights, extra)
-        return {peer: message for peer, message in zip(self.neighbours, heard, strict=True) if message}
+        return {peer: message for (peer,), message in zip(self._sides, heard, strict=True) if message}
 
 
 def _other_clients(node: Node, given: Iterable[int]) -> list[int]:

@@ -11,7 +11,7 @@ Invariants:
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from firma_net.wire.coder import Frame, FrameCoder
 from firma_net.wire.frame import FrameError, unpack
@@ -20,6 +20,7 @@ from firma_net.wire.message import DIRECT, Message
 T = TypeVar("T")
 EXCHANGE_CAPACITY, DIRECT_CAPACITY = 2, 64
 MAX_CHANNELS = 64
+PeerStatus = Literal["ready", "busy", "gone", "finished"]
 NEVER = (-1, 0)  # a (round, step) before all others
 
 
@@ -45,13 +46,14 @@ class Transport(Protocol):
 
 
 class Peer:
-    __slots__ = ("departed", "gone", "heard", "index", "queues")
+    __slots__ = ("departed", "gone", "heard", "index", "is_source", "queues")
 
     def __init__(self, index: int) -> None:
         self.index = index
         self.gone = False  # it has been silent for too long, or has departed
         self.departed = False  # it has said goodbye
         self.heard = False  # on the present connection
+        self.is_source = False  # some exchange takes values from it
         self.queues: list[PeerQueue] = []
 
 
@@ -82,6 +84,7 @@ class Channel:
     def __init__(self, mailbox: "Mailbox", name: str) -> None:
         self._mailbox, self.name = mailbox, name
         self.capacity = EXCHANGE_CAPACITY
+        self.latest_only = False  # a peer's direct message replaces one of its own that is unread
         self.queues: dict[int, PeerQueue] = {}
         self.arrivals: deque[PeerQueue] = deque()  # one entry for each unread direct message
         self.observer: Callable[[PeerQueue], None] = lambda queue: None  # it is told all news of a peer
@@ -109,7 +112,7 @@ class Mailbox:
         self.new_coder = new_coder
         self._index, self._transport, self._validate, self._on_drop = index, transport, validate, on_drop
         self._cut_off = False  # a silence left it with no live connection, and nothing has come since
-        self._closing = False
+        self._closing = self._watches_links = False
         self._channels: dict[str, Channel] = {}
         self._waiters: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
         transport.attach(self)
@@ -143,6 +146,15 @@ class Mailbox:
             self._transport.send(queue.peer.index, queue.coder.encode(message), message)
         else:
             queue.outbox = deque([message])
+
+    def status(self, index: int) -> PeerStatus:
+        if not (peer := self.peers.get(index)):
+            return "ready"
+        if peer.gone:
+            return "finished" if peer.departed else "gone"
+        self._watches_links = True
+        is_free = self._transport.ready(index) and not any(queue.outbox for queue in peer.queues)
+        return "ready" if is_free else "busy"
 
     def until(self, condition: Callable[[], T | None]) -> asyncio.Future[T]:
         """The first answer other than None that `condition` gives, asked now and whenever there is news."""
@@ -206,14 +218,16 @@ class Mailbox:
             return
         queue.last_sequence = message.step
         queue.inbox.append(message)
-        if len(queue.inbox) > DIRECT_CAPACITY:
+        if queue.channel.latest_only and len(queue.inbox) > 1:
+            del queue.inbox[-2]
+        elif len(queue.inbox) > DIRECT_CAPACITY:
             del queue.inbox[0]
             self._on_drop()
         else:
             queue.channel.arrivals.append(queue)
 
     def on_ready(self, index: int) -> None:
-        awaited = self._closing  # only `close` and a direct `send` wait for an outbox
+        awaited = self._closing or self._watches_links  # few conditions depend on a connection's being free
         for queue in self.peers[index].queues:
             while queue.outbox and self._transport.ready(index):
                 message = queue.outbox.popleft()

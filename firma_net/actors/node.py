@@ -1,16 +1,17 @@
 """All that a protocol can see: its own node. The head and the data stay behind `train`."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.actors.context import NodeContext
 from firma_net.actors.direct import DirectChannel
+from firma_net.actors.mailbox import PeerStatus
 from firma_net.learning.trainer import Part, Training, Vector
 from firma_net.results.events import ValueRecorded
 from firma_net.streams import stream
@@ -33,6 +34,7 @@ class Node:
         self.index, self.clients = context.index, config.clients
         self.is_server = self.index == self.clients
         self.total_rounds, self.duration = config.rounds, config.duration  # one of the two may be None
+        self.regions = config.regions  # of all clients
         self.class_counts = class_counts  # of its own training data
         self.samples = int(class_counts.sum())
         self._model, self._rounds = context.model, context.rounds
@@ -101,16 +103,40 @@ class Node:
         """Send `weights` and any `extra` numbers, bytes or arrays. Send a change as `update`."""
         await self.channel(DIRECT).send(peer, weights, **extra)
 
-    async def receive(self) -> Message:
-        """The oldest unread message that a peer has sent with `send`. Its `sender` is that peer's number."""
-        return await self.channel(DIRECT).receive()
+    @overload
+    async def receive(self) -> Message: ...
 
-    def channel(self, name: str) -> DirectChannel:
-        """A `send` and a `receive` whose messages are kept apart from all others."""
+    @overload
+    async def receive(self, unless: Callable[[], object]) -> Message | None: ...
+
+    async def receive(self, unless: Callable[[], object] | None = None) -> Message | None:
+        """The oldest unread message that a peer has sent with `send`. Its `sender` is that peer's number.
+
+        While there is none, it returns None as soon as `unless()` is true. All news of a peer asks again.
+        """
+        channel = self.channel(DIRECT)
+        return await (channel.receive(unless) if unless else channel.receive())
+
+    def status(self, peer: int) -> PeerStatus:
+        """`busy` while a message to it could not leave at once, and `gone` after a timeout of silence."""
+        return self.context.mailbox.status(peer)
+
+    def is_present(self, peer: int) -> bool:
+        """As far as this node knows, the peer is neither gone nor finished."""
+        known = self.context.mailbox.peers.get(peer)
+        return not (known and known.gone)
+
+    def channel(self, name: str, *, latest_only: bool = False) -> DirectChannel:
+        """A `send` and a `receive` whose messages are kept apart from all others.
+
+        With `latest_only`, a peer's message replaces one of its own that is still unread.
+        """
         if name in (RING, GRAPH, STAR):
             raise ValueError(f"the channel '{name}' is {name.capitalize()}'s; use another name")
         if name not in self._channels:
             self._channels[name] = DirectChannel(self.context, name)
+        if latest_only:
+            self._channels[name].keep_latest_only()
         return self._channels[name]
 
     # Rounds.
@@ -123,6 +149,11 @@ class Node:
     def round(self) -> int:
         """From 1; 0 before the first."""
         return self._rounds.current
+
+    @property
+    def overdue(self) -> bool:
+        """Whether this round's deadline has passed."""
+        return self._rounds.overdue
 
     @property
     def phase(self) -> str:

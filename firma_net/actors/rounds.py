@@ -57,6 +57,8 @@ class Rounds:
     def evaluate_by_clock(self, number: int) -> None:
         """The clock's `number`th evaluation, which only a node without common rounds reports."""
         if not self._is_star_client and (self._by_clock or not self.iterating):
+            if self._host.computing and not self._model.has_trained and self._index < self._config.clients:
+                self._participants.clear()  # what it has heard is not yet in its model
             self._end(number, CLOCK, self._needs_no_peer and self._model.has_trained)
             self._participants.clear()
 

@@ -13,6 +13,7 @@ class Topology:
     name: TopologyName
     has_server: bool = False
     communicates: bool = True
+    relays: bool = False  # a star's clients may reach the server through each other
 
     def nodes(self, clients: int) -> range:
         return range(clients + 1 if self.has_server else clients)
@@ -21,9 +22,9 @@ class Topology:
         """Those of whom a node needs at least one. A ring closes around the absent, so any client may do."""
         if not self.communicates:
             return ()
-        if self.has_server:
+        if self.has_server and not self.relays:
             return range(clients) if node == clients else (clients,)
-        return [*range(node), *range(node + 1, clients)]
+        return [*range(node), *range(node + 1, len(self.nodes(clients)))]
 
     def is_star_client(self, node: int, clients: int) -> bool:
         """Such a node is evaluated with its server's model, and not with its own."""

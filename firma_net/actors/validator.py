@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from firma_net.actors.allreduce import CHUNK, chunk_span
+from firma_net.actors.allreduce import chunk_span
 from firma_net.actors.config import RunConfig
 from firma_net.actors.star import UNDONE
 from firma_net.wire.frame import FrameError
-from firma_net.wire.message import DIRECT, UPDATE, WEIGHTS, Fields, Message
+from firma_net.wire.message import CHUNK, DIRECT, SLICE, UPDATE, WEIGHTS, Fields, Message
 
 MAX_STEPS = 1 << 20  # in one round of a protocol that declares no limit
 MAX_SAMPLES = 2**40
@@ -30,7 +30,7 @@ def is_whole(value: object, least: int, most: int) -> bool:
 
 
 class MessageValidator:
-    """Without a schema, it checks what `Ring`, `Graph`, `Star` and all-reduce rely on, and no more."""
+    """Without a schema, it checks what `Ring`, `Graph`, `Star` and all-reduces rely on, and no more."""
 
     def __init__(self, config: RunConfig, schema: MessageSchema | None) -> None:
         self._config, self._schema = config, schema
@@ -52,6 +52,10 @@ class MessageValidator:
         """The coder has checked that a vector with no offset is a whole model's."""
         if kind == CHUNK:
             return self._is_chunk(fields)
+        if kind == SLICE:
+            has_one_vector = len(fields.keys() & (WEIGHTS, UPDATE)) == 1
+            has_place = is_whole(fields.get("offset"), 0, self._config.shared_size)
+            return has_one_vector and has_place and is_whole(fields.get("samples"), 1, MAX_SAMPLES)
         needed = {WEIGHTS: WEIGHTS, UPDATE: UPDATE, UNDONE: UPDATE}.get(kind)
         return "offset" not in fields and (needed is None or needed in fields)
 

@@ -27,6 +27,8 @@ class FusedOptimizer:
             [self._state.as_strided(w.shape, w.stride(), at - start + w.storage_offset()) for w in weights]
             for at in range(0, self._state.numel(), self._state.shape[1])
         ]
+        if phase.proximal:
+            self._tensors.append([w.clone() for w in weights])
 
     def step(self, gradients: Sequence[Tensor | None]) -> None:
         """A parameter with no gradient stays as it is."""
@@ -35,6 +37,10 @@ class FusedOptimizer:
             return
         if len(present) < len(gradients):
             tensors = [[t for t, g in zip(row, gradients, strict=True) if g is not None] for row in tensors]
+        if self._phase.proximal:
+            drift = torch._foreach_sub(tensors[0], tensors[-1])
+            pulled = torch._foreach_add(present, drift, alpha=self._phase.proximal)
+            present = [gradient.contiguous() for gradient in pulled]
         rate, momentum = self._phase.learning_rate, self._phase.momentum
         self._steps += 1
         if self._phase.optimizer == "adam":

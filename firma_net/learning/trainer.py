@@ -24,6 +24,7 @@ class Phase:
     learning_rate: float
     momentum: float = 0.9  # SGD's momentum, or Adam's β₁
     lasting: bool = True  # the optimiser's state for this client and part is kept for the next time
+    proximal: float = 0.0  # FedProx's μ
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,13 @@ from pydantic import ValidationInfo
 from firma_net.actors.node import Node
 from firma_net.actors.topology import TOPOLOGIES
 from firma_net.errors import InputError
+from firma_net.protocols.butterfly import ButterflyOptions, butterfly
+from firma_net.protocols.dpsgd import DpsgdOptions, dpsgd
 from firma_net.protocols.fedavg import FedAvgOptions, FedRepOptions, FineTunedOptions, fedavg
+from firma_net.protocols.fedbuff import FedBuffOptions, fedbuff
 from firma_net.protocols.fibfl import FibflOptions, FibflPlusOptions, FibflPlusPlusOptions, fibfl
+from firma_net.protocols.gossip import GossipOptions, gossip
+from firma_net.protocols.hierfavg import HierFavgOptions, hierfavg
 from firma_net.protocols.lean import LeanOptions
 from firma_net.protocols.local import LocalOptions, local
 from firma_net.protocols.options import Options
@@ -33,6 +38,11 @@ BUILT_IN: Mapping[str, Definition] = {
     "fedavg": Definition(fedavg, FedAvgOptions),
     "fedavg-ft": Definition(fedavg, FineTunedOptions),
     "fedrep": Definition(fedavg, FedRepOptions),
+    "fedbuff": Definition(fedbuff, FedBuffOptions),
+    "hierfavg": Definition(hierfavg, HierFavgOptions),
+    "dpsgd": Definition(dpsgd, DpsgdOptions),
+    "gossip": Definition(gossip, GossipOptions),
+    "butterfly": Definition(butterfly, ButterflyOptions),
     "rdfl": Definition(rdfl, RdflOptions),
     "fibfl": Definition(fibfl, FibflOptions),
     "fibfl+": Definition(fibfl, FibflPlusOptions),

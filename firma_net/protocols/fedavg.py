@@ -6,13 +6,14 @@ from firma_net.actors.node import Node
 from firma_net.actors.star import UNDONE, Star, share_of
 from firma_net.actors.validator import MAX_SAMPLES, MessageSchema, is_whole
 from firma_net.learning.trainer import Phase
-from firma_net.protocols.options import HeadEpochs, JointOptions, LearningRate, Options, TwoPhaseOptions
+from firma_net.protocols.options import HeadEpochs, JointOptions, LearningRate, ShareOptions, TwoPhaseOptions
+from firma_net.protocols.server_optimizer import ServerOptimizer, ServerOptions, mean_by_samples
 from firma_net.units import Fraction
 from firma_net.wire.message import UPDATE, WEIGHTS
 
 
-class _StarOptions(Options):
-    topology, lock_step = "star", True
+class _StarOptions(ServerOptions):
+    lock_step = scales = True
 
     fraction: Fraction = Field(1.0, gt=0, description="The share of the clients in each round, rounded.")
 
@@ -28,11 +29,13 @@ class _StarOptions(Options):
         return self.fraction == 1 and not self.codec.build()
 
 
-class FedAvgOptions(_StarOptions, JointOptions):
+class FedAvgOptions(ShareOptions, _StarOptions, JointOptions):
     shares_head = True
 
 
-class FineTunedOptions(FedAvgOptions):
+class FineTunedOptions(_StarOptions, JointOptions):
+    shares_head = True
+
     head_epochs: HeadEpochs = 2
     head_learning_rate: LearningRate = Field(0.001, description="Adam's step size in fitting the head.")
 
@@ -41,20 +44,17 @@ class FineTunedOptions(FedAvgOptions):
         return Phase("head", self.head_epochs, "adam", self.head_learning_rate, lasting=False)
 
 
-class FedRepOptions(_StarOptions, TwoPhaseOptions):
+class FedRepOptions(ShareOptions, _StarOptions, TwoPhaseOptions):
     """FedAvg's star on the extractor alone."""
 
 
-async def fedavg(node: Node, options: FedAvgOptions | FedRepOptions) -> None:
+async def fedavg(node: Node, options: FedAvgOptions | FineTunedOptions | FedRepOptions) -> None:
     star = Star(node)
     if node.is_server:
+        optimizer = ServerOptimizer(node, options)
         async for _ in node.rounds():
-            replies = await star.collect(node.shared, options.fraction)
-            if samples := sum(reply["samples"] for reply in replies):
-                model = node.shared.copy()
-                for reply in replies:
-                    model += reply[UPDATE] * (reply["samples"] / samples)
-                node.shared = model
+            if replies := await star.collect(node.shared, options.fraction):
+                optimizer.step(mean_by_samples(replies))
     else:
         async for model in star.models():
             node.shared = model

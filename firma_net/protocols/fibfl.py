@@ -9,18 +9,19 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from firma_net.actors.allreduce import CHUNK, EMPTY, all_reduce
+from firma_net.actors.allreduce import all_reduce
+from firma_net.actors.config import RunConfig
 from firma_net.actors.node import Node
 from firma_net.actors.ring import Ring
 from firma_net.actors.validator import MessageSchema
 from firma_net.learning.trainer import Training
 from firma_net.protocols.mixing import FIBONACCI, UNIFORM, Mixing, Shares, blend, compare_weights, gated
-from firma_net.protocols.options import Retention, RingOptions, TwoPhaseOptions, ring_order
+from firma_net.protocols.options import Retention, RingOptions, ShareOptions, TwoPhaseOptions, ring_order
 from firma_net.protocols.ordering import HISTOGRAMS, are_histograms, arrange
 from firma_net.results.records import WARM_UP
 from firma_net.settings import Count, word_for_none
 from firma_net.units import FRACTION, Fraction
-from firma_net.wire.message import WEIGHTS
+from firma_net.wire.message import CHUNK, EMPTY, WEIGHTS
 
 PERMUTATIONS = 3  # each more mixes faster, and costs two more connections with their codec state
 _NAMED_SHARES = {"fibonacci": FIBONACCI, "uniform": UNIFORM}
@@ -80,8 +81,8 @@ WarmUp = Annotated[
 ]
 
 
-class FibflOptions(RingOptions, TwoPhaseOptions):
-    lock_step = True
+class FibflOptions(ShareOptions, RingOptions, TwoPhaseOptions):
+    lock_step = scales = True
 
     weights: Prior = FIBONACCI
     retention: Retention = 0.5
@@ -143,8 +144,9 @@ class FibflOptions(RingOptions, TwoPhaseOptions):
             sampled = min(sampled, warm_up + rounds - self.warm_up_rounds(rounds))
         return self.model_copy(update={"warm_up": warm_up}), sampled
 
-    def mixing_rounds(self, clients: int, rounds: int | None) -> list[Mixing]:
+    def mixing_rounds(self, config: RunConfig) -> list[Mixing]:
         """At the first round of blends and, where γ anneals, at the last."""
+        clients, rounds = config.clients, config.rounds
         first = self.warm_up_rounds(rounds) + 1
         if rounds and first > rounds:
             return []

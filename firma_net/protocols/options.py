@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from firma_net.actors.config import RunConfig
 from firma_net.actors.topology import TOPOLOGIES
 from firma_net.actors.validator import MessageSchema
 from firma_net.learning.trainer import Part, Phase, Training
@@ -32,7 +33,8 @@ Optimizer = Annotated[Literal["adam", "sgd"], Caseless, Field(description="The o
 LearningRate = Annotated[Number, Field(gt=0, description="The optimiser's step size.")]
 Retention = Annotated[Fraction, Field(description="γ: the share of its own weights that a client keeps.")]
 Coding = Annotated[
-    CodecSettings, Field(description="float32, float16, int8, int4, top-k or {kind: top-k, keep: 10%}.")
+    CodecSettings,
+    Field(description="float32, float16, int8, int4, int2, sign, top-k or {kind: top-k, keep: 10%}."),
 ]
 HeadEpochs = Annotated[
     Epochs, Field(description="Epochs on the head, each round; fedavg-ft: before scoring.")
@@ -72,6 +74,11 @@ class Options(Settings):
     shares_head: ClassVar[bool] = False  # whether `node.shared` is the whole model, and not θ alone
     # Whether, with no faults or deadline, it learns the same and sends the same sizes on every network.
     lock_step: ClassVar[bool] = False
+    relays: ClassVar[bool] = False  # a star's clients also speak with each other
+    # Whether a star's run lasts until the clients have what the server sent last.
+    awaits_downloads: ClassVar[bool] = True
+    # Whether its messages are as large with few clients as with many, so that `inspect` can scale them up.
+    scales: ClassVar[bool] = False
 
     name: str = Field(description="A built-in protocol, or file.py:function.")
     label: Text = Field("", description="Its name in the results; by default `name`.")
@@ -86,9 +93,13 @@ class Options(Settings):
         return None
 
     @property
+    def sends_head(self) -> bool:
+        return self.shares_head
+
+    @property
     def uses_head(self) -> bool:
         """Whether it matters to this protocol which layers are the head."""
-        return bool(self.tuning) or (not self.shares_head and TOPOLOGIES[self.topology].communicates)
+        return bool(self.tuning) or (not self.sends_head and TOPOLOGIES[self.topology].communicates)
 
     def planned_messages(self, clients: int, rounds: int) -> int:
         """How many messages a run without faults sends, so that an absurd one is refused at once."""
@@ -116,15 +127,32 @@ class Options(Settings):
         """
         return self, min(rounds or 2, 2)
 
-    def mixing_rounds(self, clients: int, rounds: int | None) -> list[Mixing]:
-        """How fast its blends spread weights around a ring."""
+    def mixing_rounds(self, config: RunConfig) -> list[Mixing]:
+        """How fast its mixing spreads weights among the clients."""
         return []
+
+
+class ShareOptions(Options):
+    """For a protocol that works with private heads and without. `shares_head` is then only the default."""
+
+    share: Annotated[Literal["all", "extractor"], Caseless] | None = Field(
+        None, description="What leaves a client: all of the model, or only the extractor."
+    )
+
+    @model_validator(mode="after")
+    def _shares_by_default(self) -> Self:
+        vars(self)["share"] = self.share or ("all" if self.shares_head else "extractor")
+        return self
+
+    @property
+    def sends_head(self) -> bool:
+        return self.share == "all"
 
 
 class RingOptions(Options):
     """For a protocol on a `Ring`, which starts in the order that the scenario gives."""
 
-    topology = "ring"
+    topology: ClassVar[TopologyName] = "ring"
 
     order: Annotated[
         str | tuple[str, ...],
@@ -140,6 +168,7 @@ class OptimizerOptions(Options):
         default_factory=float, description=f"The optimiser's step size; by default {_RATES_IN_WORDS}."
     )
     momentum: Fraction = Field(0.9, lt=1, description="SGD's momentum, or Adam's β₁.")
+    proximal: Number = Field(0.0, ge=0, description="FedProx's μ: the loss gains μ/2·‖w − w_start‖².")
 
     @model_validator(mode="after")
     def _rate_suits_optimizer(self) -> Self:
@@ -147,7 +176,7 @@ class OptimizerOptions(Options):
         return self
 
     def _phase(self, part: Part, epochs: int, *, lasting: bool = True) -> Phase:
-        return Phase(part, epochs, self.optimizer, self.learning_rate, self.momentum, lasting)
+        return Phase(part, epochs, self.optimizer, self.learning_rate, self.momentum, lasting, self.proximal)
 
 
 class JointOptions(OptimizerOptions):

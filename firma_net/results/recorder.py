@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from firma_net.results import events
 from firma_net.results.logs import Logs, cell
 from firma_net.results.node_stats import NodeStats, State
@@ -254,6 +256,8 @@ class Recorder:
             return
         if self._leader is None:
             took_part = bool(event.participants)
+            if isinstance(event.shared, np.ndarray):
+                self.tracker.note_weights(event.node, event.round, event.shared)
             self.tracker.client_ended(
                 event.node, event.round, self.now, event.phase, took_part, event.evaluations
             )
@@ -300,6 +304,15 @@ class Recorder:
     def messages_under_way(self) -> int:
         return sum(len(queue) for by_peer in self._under_way for queue in by_peer.values())
 
+    def edges(self) -> dict[tuple[int, int], bool]:
+        """The pairs of nodes that have spoken, and whether a message is now under way between them."""
+        edges: dict[tuple[int, int], bool] = {}
+        for node, by_peer in enumerate(self._under_way):
+            for peer, messages in list(by_peer.items()):
+                edge = min(node, peer), max(node, peer)
+                edges[edge] = edges.get(edge, False) or bool(messages)
+        return edges
+
     def states(self) -> list[State]:
         return [State(stats.state) for stats in self.stats]
 
@@ -334,6 +347,7 @@ class Recorder:
                     worst_accuracy=tracked.worst_accuracy,
                     gini=tracked.gini,
                     clients_scored=tracked.clients_scored,
+                    consensus_distance=tracked.consensus_distance,
                 )
             )
         return tuple(rounds)

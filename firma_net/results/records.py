@@ -30,6 +30,7 @@ class Round:
     clients_scored: int = 0
     cross_region_bytes: int | None = None  # on the wire; None without regions
     cost: float | None = None  # in dollars; None without prices
+    consensus_distance: float | None = None  # None with a server
 
 
 @dataclass(frozen=True)
@@ -306,7 +307,7 @@ class Run(RunInfo):
         return replace(run, history=history, nodes=nodes)  # type: ignore[no-any-return]
 
 
-_ROUND_SCORES = ("accuracy", "worst_accuracy", "gini", "clients_scored")
+_ROUND_SCORES = ("accuracy", "worst_accuracy", "gini", "clients_scored", "consensus_distance")
 _TIMES = ("compute_seconds", "transfer_seconds", "waiting_seconds", "offline_seconds")
 
 

@@ -14,8 +14,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from firma_net.results.events import Evaluation
-from firma_net.results.scores import gini
+from firma_net.results.scores import Spread, gini
 
 Status = Literal["present", "late", "absent"]
 
@@ -46,7 +49,9 @@ class TrackedRound:
     worst_accuracy: float | None = None
     gini: float | None = None
     clients_scored: int = 0
+    consensus_distance: float | None = None
     # Needed only until it is scored.
+    spread: Spread | None = None
     ended: bool = False  # by some client
     on_time: bool = False
     newcomers: list[int] = field(default_factory=list)  # participants that may be new
@@ -89,6 +94,13 @@ class RoundTracker:
             tracked.participants += took_part
             tracked.on_time |= self._states[client][1] == "present"
         self.client_passed(client, round, evaluations)
+
+    def note_weights(self, client: int, round: int, shared: NDArray[np.float32]) -> None:
+        """The weights with which a client is about to end a round."""
+        if round > self.rounds_over and client not in self.absent:
+            tracked = self._open[round]
+            tracked.spread = tracked.spread or Spread(shared)
+            tracked.spread.add(shared)
 
     def client_passed(self, client: int, round: float, evaluations: Sequence[Evaluation] = ()) -> None:
         """The client has nothing more to do in `round` or before it."""
@@ -144,6 +156,8 @@ class RoundTracker:
         tracked = self._open.pop(self.rounds_over)
         self.seconds = tracked.seconds = max(tracked.seconds, self.seconds)
         tracked.absent = frozenset(self.absent)
+        if tracked.spread:
+            tracked.consensus_distance, tracked.spread = tracked.spread.mean_squared_distance, None
         if self._traffic:
             tracked.traffic = self._traffic()
         self._unscored.append(tracked)

@@ -1,8 +1,9 @@
-"""Figures that sum up accuracies."""
+"""Figures that sum up the clients' accuracies, or their weights."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 STEADY_ROUNDS = 5
 
@@ -20,3 +21,24 @@ def unsteadiness(accuracy_by_round: Sequence[float]) -> float | None:
     """The standard deviation of the accuracy over the last five rounds."""
     last = accuracy_by_round[-STEADY_ROUNDS:]
     return float(np.std(last)) if len(last) > 1 else None
+
+
+class Spread:
+    """The mean squared distance of vectors from their mean, taken one vector at a time."""
+
+    def __init__(self, origin: NDArray[np.float32]) -> None:
+        """Sums count from `origin`, which should be near the vectors, so that they cancel few digits."""
+        self._origin, self._sum = origin, np.zeros(origin.size)
+        self._squares, self._count = 0.0, 0
+
+    def add(self, vector: NDArray[np.float32]) -> None:
+        offset = np.subtract(vector, self._origin, dtype=np.float64)
+        self._sum += offset
+        self._squares += float(np.einsum("i,i", offset, offset))
+        self._count += 1
+
+    @property
+    def mean_squared_distance(self) -> float:
+        """To six digits, so that it does not depend on the order in which the vectors came."""
+        mean_square = float(np.einsum("i,i", self._sum, self._sum)) / self._count**2
+        return float(f"{max(self._squares / self._count - mean_square, 0):.6g}")

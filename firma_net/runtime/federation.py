@@ -64,7 +64,7 @@ class Federation:
         return self.names[: len(TOPOLOGIES[options.topology].nodes(self.scenario.clients))]
 
     def shared_size(self, options: Options) -> int:
-        return self.profile.extractor_size + (self.profile.head_size if options.shares_head else 0)
+        return self.profile.extractor_size + (self.profile.head_size if options.sends_head else 0)
 
     def split(self, options: Options, model: Vector) -> Weights:
         size = self.shared_size(options)
@@ -78,7 +78,7 @@ class Federation:
         scenario, codec, size = self.scenario, options.codec.build(), self.shared_size(options)
         return RunConfig(
             clients=scenario.clients,
-            topology=TOPOLOGIES[options.topology],
+            topology=replace(TOPOLOGIES[options.topology], relays=options.relays),
             seed=scenario.seed,
             rounds=scenario.rounds,
             duration=scenario.duration,
@@ -87,6 +87,8 @@ class Federation:
             coding_operations=codec.operations if codec else 0.0,
             shared_size=size,
             buffers=[span for span in self.profile.buffers if span.stop <= size],
+            names=self.shards.names,
+            regions=self.geography.regions[:-1],
             ring_order=self.ring_order(options),
         )
 
@@ -157,7 +159,7 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     network = Network(Clock(), scenario.network, names, scenario.seed)
     sizes = profile_model(scenario.model, shards)
     for options in scenario.protocols if not sizes.extractor_size else ():
-        if not options.shares_head and TOPOLOGIES[options.topology].communicates:
+        if not options.sends_head and TOPOLOGIES[options.topology].communicates:
             raise InputError(
                 f"{options.label} shares only the extractor, and this model is all head; "
                 "add a layer before the head, or name a smaller head with model.private"

@@ -87,7 +87,7 @@ class LocalExecutor:
         """
         with contextlib.suppress(RunError):
             run = run_protocol(federation, task.options, None, stop=self._stop)
-            same = run.ring_order == trained.ring_order and _traffic(run) == _traffic(trained)
+            same = _layout(run) == _layout(trained) and _traffic(run) == _traffic(trained)
             if same and not run.stopped and not trained.recorded:
                 return run.with_scores_of(trained)
         return None
@@ -130,6 +130,11 @@ def _holding(locks: Sequence[threading.Lock]) -> Iterator[None]:
         for lock in locks:
             stack.enter_context(lock)
         yield
+
+
+def _layout(run: Run) -> object:
+    """What the network can change of who mixes with whom."""
+    return run.ring_order, [node.region for node in run.nodes]
 
 
 def _traffic(run: Run) -> list[tuple[int, int]]:

@@ -137,18 +137,19 @@ def _inspect_protocol(federation: Federation, options: Options) -> ProtocolInspe
         ring_order=federation.ring_order(options),
         traffic=traffic,
         scaled_from_clients=scaled_from,
-        mixing=options.mixing_rounds(federation.scenario.clients, federation.scenario.rounds),
+        mixing=options.mixing_rounds(federation.config(options)),
     )
 
 
 def _traffic(federation: Federation, options: Options) -> tuple[list[StageTraffic], int | None]:
     """The stages, and the number of clients from which they were scaled up, if they were."""
     clients = federation.scenario.clients
-    if options.name in BUILT_IN and federation.ring_order(options):  # no frame's size depends on it
+    if options.scales and federation.ring_order(options):  # no frame's size depends on it
         options = options.model_copy(update={"order": "identity"})
     options, rounds = options.model_copy(update={"deadline": None}).sample_run(federation.scenario.rounds)
-    if options.planned_messages(clients, rounds) <= MAX_MESSAGES or options.name not in BUILT_IN:
-        return _measure(federation, options, clients, rounds), None
+    planned = options.planned_messages(clients, rounds) if options.name in BUILT_IN else 0
+    if planned <= MAX_MESSAGES or not options.scales:
+        return _measure(federation, options, clients, rounds) if planned <= 10 * MAX_MESSAGES else [], None
     measured = _measure(federation, options, FEWER_CLIENTS, rounds)
     messages = options.planned_messages(clients, rounds) - options.planned_messages(clients, rounds - 1)
     scaled = []
@@ -169,8 +170,10 @@ def _measure(federation: Federation, options: Options, clients: int, rounds: int
         shards=replace(shards, names=names, train=train, test=test),
         faults=Faults((), None, (), None, (*names, SERVER), 0),
     )
-    if options.name in BUILT_IN:  # its rounds depend on neither the network nor the duration
+    if options.scales:  # its rounds depend on neither the network nor the duration
         short = Scenario(seed=scenario.seed).model_copy(update={"clients": clients, "rounds": rounds})
+    elif options.name in BUILT_IN:
+        short = scenario.model_copy(update={"rounds": rounds, "duration": None, "evaluate_every": None})
     else:
         short = scenario.model_copy(update={"rounds": rounds})
     run, rows = _logged_run(fault_free.on_network_of(short), options)

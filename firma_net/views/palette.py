@@ -1,8 +1,8 @@
 """One colour for each protocol, the same in the terminal and in the report.
 
 The hues start from Okabe and Ito's set for colour-blind readers, at a lightness that has a contrast of 3:1
-both on white and on a dark terminal. Stars are warm, rings cool, and `local` is grey. No nine colours are
-distinct to every eye, so a view also tells its curves apart by a mark or a name.
+both on white and on a dark terminal. Stars are warm, the server-free cool, and `local` is grey. So many
+colours are not distinct to every eye, so a view also tells its curves apart by a mark or a name.
 """
 
 import itertools
@@ -18,8 +18,13 @@ BUILT_IN = {
     "fibfl++": "#1f74d8",
     "fibfl-lean": "#009e73",
     "local": "#808080",
+    "fedbuff": "#d8384f",
+    "hierfavg": "#9c6b45",
+    "dpsgd": "#667099",
+    "gossip": "#0d7f8a",
+    "butterfly": "#6a62e0",
 }
-SPARE = ("#b43fb4", "#9c6b45", "#6a62e0", "#d8384f", "#0d7f8a", "#79a028", "#e0705c", "#667099")
+SPARE = ("#b43fb4", "#79a028", "#e0705c")
 
 
 def colours(labels_and_protocols: Sequence[tuple[str, str]]) -> dict[str, str]:

@@ -50,20 +50,14 @@ class Quantiser:
     bits: int
     operations = 12.0
 
-    @property
-    def _top(self) -> int:
-        return (1 << self.bits - 1) - 1
-
     def layout(self, size: int) -> Layout:
         return {"scales": (math.ceil(size / BLOCK), "<f4"), "codes": (math.ceil(size * self.bits / 8), "|u1")}
 
     def encode(self, vector: Vector) -> Parts:
-        blocks = np.pad(vector, (0, -len(vector) % BLOCK)).reshape(-1, BLOCK)
-        scales = np.abs(blocks).max(axis=1) / self._top
-        blocks /= np.maximum(scales, np.finfo(np.float32).tiny)[:, None]
-        blocks += self._top + 0.5  # so that the cast below rounds to the nearest level
+        counts = np.diff(np.minimum(np.arange(0, len(vector) + BLOCK, BLOCK), len(vector))).astype(np.float32)
+        scales, levels = self._quantise(np.pad(vector, (0, -len(vector) % BLOCK)).reshape(-1, BLOCK), counts)
         length = self.layout(len(vector))["codes"][0]
-        lanes = blocks.astype(np.uint8).ravel()[: length * 8 // self.bits].reshape(8 // self.bits, length)
+        lanes = levels.astype(np.uint8).ravel()[: length * 8 // self.bits].reshape(8 // self.bits, length)
         codes = lanes[0].copy()
         for number, lane in enumerate(lanes[1:], start=1):
             codes |= lane << number * self.bits
@@ -71,12 +65,52 @@ class Quantiser:
 
     def decode(self, parts: Parts, size: int) -> Vector:
         codes, scales = parts["codes"], parts["scales"]
-        values = np.zeros(len(scales) * BLOCK, np.float32)
+        levels = np.zeros(len(scales) * BLOCK, np.uint8)
         for number in range(8 // self.bits):
-            values[number * len(codes) :][: len(codes)] = codes >> number * self.bits & (1 << self.bits) - 1
-        values -= self._top
+            levels[number * len(codes) :][: len(codes)] = codes >> number * self.bits & (1 << self.bits) - 1
+        values = self._values(levels)
         values.reshape(-1, BLOCK)[:] *= scales[:, None]
         return values[:size]
+
+    def _quantise(self, blocks: Vector, counts: Vector) -> tuple[Vector, NDArray[Any]]:
+        """Each block's scale, and each value's level. `counts` leaves out the last block's padding."""
+        top = (1 << self.bits - 1) - 1
+        scales = np.abs(blocks).max(axis=1) / top
+        blocks /= np.maximum(scales, np.finfo(np.float32).tiny)[:, None]
+        blocks += top + 0.5  # so that the cast to whole numbers rounds to the nearest level
+        return scales, blocks
+
+    def _values(self, levels: NDArray[np.uint8]) -> Vector:
+        return np.subtract(levels, (1 << self.bits - 1) - 1, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class TwoBits(Quantiser):
+    """The four levels that are best for normal values (Lloyd-Max), scaled to a block's root mean square."""
+
+    bits: int = 2
+    _LEVELS, _SPLIT = np.array([-1.51, -0.453, 0.453, 1.51], np.float32), 0.98
+
+    def _quantise(self, blocks: Vector, counts: Vector) -> tuple[Vector, NDArray[Any]]:
+        scales = np.sqrt(np.einsum("ij,ij->i", blocks, blocks, dtype=np.float64) / counts).astype(np.float32)
+        split = scales[:, None] * self._SPLIT
+        return scales, (blocks >= 0).view(np.uint8) + (blocks >= split) + (blocks >= -split)
+
+    def _values(self, levels: NDArray[np.uint8]) -> Vector:
+        return self._LEVELS.take(levels)
+
+
+@dataclass(frozen=True)
+class Sign(Quantiser):
+    """Each value's sign, and each block's mean magnitude."""
+
+    bits: int = 1
+
+    def _quantise(self, blocks: Vector, counts: Vector) -> tuple[Vector, NDArray[Any]]:
+        return np.abs(blocks).sum(axis=1) / counts, blocks >= 0
+
+    def _values(self, levels: NDArray[np.uint8]) -> Vector:
+        return np.subtract(levels * 2, 1, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -104,7 +138,7 @@ class TopK:
 class CodecSettings(Settings):
     """Written as its kind alone, or as `{kind: top-k, keep: 1%}`."""
 
-    kind: Annotated[Literal["float32", "float16", "int8", "int4", "top-k"], Caseless] = Field(
+    kind: Annotated[Literal["float32", "float16", "int8", "int4", "int2", "sign", "top-k"], Caseless] = Field(
         "float32", description="How weights are written on the wire."
     )
     keep: Fraction = Field(0.1, gt=0, description="For top-k: the share of the values that is sent.")
@@ -131,4 +165,5 @@ class CodecSettings(Settings):
     def build(self) -> Codec | None:
         """None for float32, which needs no codec."""
         codecs: dict[str, Codec] = {"float16": Half(), "int8": Quantiser(8), "int4": Quantiser(4)}
+        codecs |= {"int2": TwoBits(), "sign": Sign()}
         return TopK(self.keep) if self.kind == "top-k" else codecs.get(self.kind)

@@ -39,6 +39,24 @@ class SizedFrame:
 Frame = bytes | SizedFrame
 
 
+class _KnownWeights:
+    """One end's weights as the other has them. It holds only the stretch that has ever been sent."""
+
+    __slots__ = ("_first", "_start", "_values")
+
+    def __init__(self, first: Vector, part: slice) -> None:
+        self._first, self._start, self._values = first, part.start, first[part].copy()
+
+    def __getitem__(self, part: slice) -> Vector:
+        """A view, through which they are changed."""
+        start, stop = self._start, self._start + self._values.size
+        if part.start < start or part.stop > stop:
+            self._start = min(start, part.start)
+            ends = self._first[self._start : start], self._first[stop : max(stop, part.stop)]
+            self._values = np.concatenate([ends[0], self._values, ends[1]])
+        return self._values[part.start - self._start : part.stop - self._start]
+
+
 class FrameCoder:
     __slots__ = (
         "_buffers",
@@ -53,9 +71,9 @@ class FrameCoder:
 
     def __init__(self, codec: Codec | None, first_weights: Vector, buffers: Sequence[range] = ()) -> None:
         self._codec, self._first, self._buffers = codec, first_weights, buffers
-        self._sent: Vector | None = None  # our weights, as the other end has them
-        self._received: Vector | None = None  # its weights, as we have them
-        self._residual: Vector | float = 0.0
+        self._sent: _KnownWeights | None = None
+        self._received: _KnownWeights | None = None
+        self._residual: tuple[slice, Vector] | None = None  # what coding lost of the last update, and where
         self._sent_metadata = self.metadata = b""
 
     def encode(self, message: Message) -> Frame:
@@ -109,9 +127,10 @@ class FrameCoder:
             # A connection that starts in mid-run is far behind, and a coarse codec would take many messages
             # to close the gap. Without rounds, any may be such a one.
             direct = message.kind == DIRECT
-            mode = _FINE if self._sent is None and (message.round > 1 or direct) else 0
-            self._sent = self._first.copy() if self._sent is None else self._sent
-            sent = self._sent[self._part(fields, weights.size)]
+            mode = _FINE if message.fine or (not self._sent and (message.round > 1 or direct)) else 0
+            part = self._part(fields, weights.size)
+            self._sent = self._sent or _KnownWeights(self._first, part)
+            sent = self._sent[part]
             difference = weights - sent
             # A protocol may send anything as `weights`, such as a gradient, which is small beside a model.
             if direct and isinstance(weights, np.ndarray) and weights @ weights < difference @ difference:
@@ -119,9 +138,10 @@ class FrameCoder:
             self._set_buffers_aside(fields, WEIGHTS, weights, difference)
             sent += _put(fields, WEIGHTS, difference, codec, mode)
         if (update := fields.pop(UPDATE, None)) is not None:
-            owed = update + self._residual
+            part = self._part(fields, update.size)
+            owed = update + (self._residual[1] if self._residual and self._residual[0] == part else 0.0)
             self._set_buffers_aside(fields, UPDATE, update, owed)
-            self._residual = owed - _put(fields, UPDATE, owed, codec, 0)
+            self._residual = part, owed - _put(fields, UPDATE, owed, codec, 0)
         return fields
 
     def _set_buffers_aside(self, fields: Fields, name: str, exact: Vector, to_code: Vector) -> None:
@@ -145,11 +165,12 @@ class FrameCoder:
                 raise ValueError(f"'{name}' was written by another codec")
             fields[name] = used.decode(pieces, size)
             if name == WEIGHTS:
-                self._received = self._first.copy() if self._received is None else self._received
+                self._received = self._received or _KnownWeights(self._first, part)
+                received = self._received[part]
                 if mode & _FROM_ZERO:
-                    self._received[part] = 0
-                self._received[part] += fields[name]
-                fields[name] = self._received[part].copy()
+                    received[:] = 0
+                received += fields[name]
+                fields[name] = received.copy()
             for number, span in enumerate(self._buffers_in(part)):
                 fields[name][span] = fields.pop(f"{name}.buffers{number}")
         return fields

@@ -15,6 +15,9 @@ Fields = dict[str, Any]  # numbers, bytes and numpy arrays
 WEIGHTS = "weights"  # the sender's shared weights, or the part of them that starts at the field `offset`
 UPDATE = "update"  # a change to the shared weights
 
+# The kinds of message that hold a part of the weights, or none of them.
+CHUNK, SLICE, EMPTY = "chunk", "slice", "empty"
+
 # The default channels of `Ring`, `Graph` and `Star`. That of `node.send` is DIRECT.
 RING, GRAPH, STAR = "ring", "graph", "star"
 
@@ -30,6 +33,7 @@ class Message:
     asks: bool = True  # the sender waits for the receiver's value; an answer does not
     metadata: bytes = b""  # travels on a connection only when it differs from the last message's
     channel: str = RING
+    fine: bool = field(default=False, compare=False)  # the receiver's copy is old: use at least 8 bits
     sender: int = field(default=-1, compare=False)  # known from the connection, and not part of the frame
     cached_frame: bytes | int = field(default=0, compare=False, repr=False)  # without a codec; or its size
 

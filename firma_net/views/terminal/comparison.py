@@ -99,6 +99,8 @@ def _rows(results: Results, point: Point) -> list[ComparisonRow]:
             row("  Gini", "gini", "{:.3f}".format, 4),
             row(f"  s.d., last {STEADY_ROUNDS} {steps}", "unsteadiness", lambda s: f"{100 * s:.2f} pt", 5),
         ]
+        if any(summary["consensus_distance"] is not None for summary in summaries):
+            rows += [row("  consensus distance", "consensus_distance", "{:.3g}".format, 5)]
     rows += [
         row("Real time" if results.clock == "real" else "Simulated time", "simulated_seconds", format_seconds)
     ]

@@ -183,6 +183,8 @@ def _print_traffic(console: Console, found: Inspection, colour: Mapping[str, str
     if scaled := [plain(protocol.label) for protocol in found.protocols if protocol.scaled_from_clients]:
         key += f" For {listed(scaled)}, a smaller run's round is multiplied up;"
         key += " `estimate` also counts any set-up and warm-up."
+    if left_out := [plain(protocol.label) for protocol in found.protocols if not protocol.traffic]:
+        key += f" {listed(left_out)} would take too long to count here; use `estimate`."
     say(console, key, "dim")
 
 
@@ -207,7 +209,7 @@ def _print_mixing(console: Console, found: Inspection, colour: Mapping[str, str]
         _print_by_protocol(console, headings, rows, colour, name_columns=3)
         key = (
             "* is in use. Modulus: the second largest among one pass's eigenvalues; the lower, the sooner "
-            "clients agree. After a round's passes, far side is the weight of the client across the ring, "
+            "clients agree. After a round's passes, far side is the weight of the farthest client, "
             "and kept is the true retention. The gate is left out, since it depends on training."
         )
         say(console, key, "dim")

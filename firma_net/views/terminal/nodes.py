@@ -19,7 +19,7 @@ MARKS = {
     State.OFFLINE: ("×", "offline", "bold red"),
 }
 LEAST_CIRCLE = 16  # the circle's least width; the nodes' names get the other columns
-TOPOLOGY_NAMES = {"ring": "ring", "star": "star", "graph": "own graph", "none": "no exchange"}
+TOPOLOGY_NAMES = {"ring": "ring", "star": "star", "graph": "graph", "none": "no exchange"}
 
 
 class NodeDiagram:
@@ -28,6 +28,7 @@ class NodeDiagram:
     def __init__(self, recorder: Recorder, *, ascii_only: bool) -> None:
         states, self._order = recorder.states(), recorder.order
         self._topology, self._names = recorder.info.topology, recorder.names
+        self._states, self._edges = states, dict if self._topology == "ring" else recorder.edges
         self._clients = [states[client] for client in self._order]
         self._server = states[-1] if recorder.info.has_server else None
         self._pen = ":" if ascii_only else ""
@@ -84,12 +85,13 @@ class NodeDiagram:
             return False
         if self._topology == "ring" and count > 1:
             canvas.line([at(step / 40) for step in range(41)], "dim", self._pen)
+        places = {**dict(zip(self._order, spots, strict=True)), count: centre}
+        for (one, other), busy in self._edges().items():
+            if State.OFFLINE not in (self._states[one], self._states[other]):
+                canvas.line(
+                    [places[one], places[other]], MARKS[State.TRANSFER][2] if busy else "dim", self._pen
+                )
         if self._server is not None:
-            for spot, state in zip(spots, self._clients, strict=True):
-                if State.OFFLINE not in (state, self._server):
-                    canvas.line(
-                        [centre, spot], MARKS[state][2] if state == State.TRANSFER else "dim", self._pen
-                    )
             self._write_server(canvas, centre[0] - 1, centre[1], "")
             canvas.write(centre[0] - 4, centre[1] + 1, " server ", MARKS[self._server][2])
         for (x, y), state in zip(spots, self._clients, strict=True):
