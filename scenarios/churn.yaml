@@ -13,7 +13,9 @@ protocols:
   - fedavg
   - fibfl++
   - fibfl-lean
-  - {name: fedavg-ft, label: fedavg-ft int4, codec: int4}    # a star with fibfl-lean's codec
+  - butterfly
+  - {name: fedrep, label: fedrep sign, codec: sign}    # a star with butterfly's codec
+  - {name: gossip, label: gossip sign, codec: sign, share: extractor}
 
 network: {preset: lte}
 

@@ -74,10 +74,10 @@ def read_bandwidth(file: TraceFile) -> BandwidthTrace:
     if first is None:
         raise InputError(f"{path} holds no numbers; {formats}")
     rows = rows[first:]
-    width = len(rows[0][1])
+    width = Counter(len(cells) for _, cells in rows[:9]).most_common(1)[0][0]
     for line, cells in rows:
         if len(cells) != width or width > 2:
-            unlike = f", and line {rows[0][0]} has {width}" if len(cells) != width else ""
+            unlike = f", and others have {width}" if len(cells) != width else ""
             raise InputError(f"{path}, line {line}: has {len(cells)} column(s){unlike}; {formats}")
     times = [read_number(cells[0], path, f"line {line}") for line, cells in rows]
     for (line, _), (before, time) in zip(rows[1:], pairwise(times), strict=True):
@@ -130,6 +130,10 @@ def _log(
     """Each rate holds until the next line's time. The last one holds as long as the one before it."""
     path = file.path
     time, rate = heading or (file.time_unit or "s", file.unit or "Mbit/s")
+    if split_heading(time, _RATE_NAMES, RATE)[1]:
+        raise InputError(
+            f"{path}: its first column is '{time[:60]}'; expected the time first, and then the rate"
+        )
     stated = (
         1.0 if time.lower() == "time" and not file.time_unit else split_heading(time, _TIME_NAMES, TIME)[1]
     )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from firma_net.errors import InputError
 from firma_net.network.matrix import LatencyMatrix
 from firma_net.network.parameters import MAX_LOSS
 from firma_net.network.settings import NetworkSettings, draw
@@ -44,6 +45,9 @@ class Geography:
                 (*settings.latency_matrix.regions, *settings.regions, *filter(None, chosen))
             )
             dealt = settings.latency_matrix.regions or self._matrix.regions
+            named = {node.region for node in (settings.server, *settings.nodes.values())}
+            if unused := [name for name in settings.regions if name not in {*dealt, *named}]:
+                raise InputError(f"no node is in '{unused[0]}'; add it to latency_matrix.regions, or name it")
         elif settings.regions and not any(node.region for node in settings.nodes.values()):
             dealt = list(settings.regions)
         turns = [*range(len(chosen) - 1), 0]

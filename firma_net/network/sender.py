@@ -30,6 +30,9 @@ BURSTS_A_ROUND_TRIP = 4  # the least, while a connection keeps its path busy
 SETTLING_BACK_OFFS = 2
 STANDING_QUEUE = 0.25  # of the path's own round trip
 STRETCH_WINDOWS = 24  # the least that a steady stretch carries
+# After so many timeouts in a row, the probe included, the rest is a stretch too. The link then has more
+# senders than its queue has places. Real ones drift apart and keep it full, while ours would retry in step.
+CROWDED_TIMEOUTS = 2
 
 
 class Stretch(NamedTuple):
@@ -107,6 +110,7 @@ class Sender:
         for part in self._parts:
             if unsent := part.unsent:
                 is_long = self._settled and unsent > STRETCH_WINDOWS * size
+                is_long |= self._timeouts > CROWDED_TIMEOUTS
                 # With no latency there is no window to wait for, and times can be checked by hand.
                 if (is_long or not self._base_round_trip) and not self._stretch:
                     self._begin_stretch(now, part)
@@ -265,7 +269,7 @@ class Sender:
             rate = stretch.segments / max(now - stretch.began, self._base_round_trip)
             in_flight = rate * (self._base_round_trip + self._route.depth / 2)
             self._window.resume_at(max(min(stretch.final_window, in_flight), 2.0))
-        self._last_sent, stretch.part.left = now, True
+        self._last_sent, self._timeouts, stretch.part.left = now, 0, True
         self._deliver(stretch.part, 1, now + self._route.path.latency)
         self._on_progress()
         self._transmit(now, 0.0, inf)

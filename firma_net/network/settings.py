@@ -134,6 +134,8 @@ class RegionLinks(ParameterSection):
     @model_validator(mode="before")
     @classmethod
     def _name_alone(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError("expected its links, as in {uplink: 1 Gbit/s, downlink: fibre}")
         return {} if given is None else given
 
 

@@ -6,7 +6,7 @@ until none changes. Rates are in bytes a second.
 """
 
 from collections.abc import Callable, Sequence
-from math import inf
+from math import frexp, inf
 
 from firma_net.network.bandwidth import BandwidthTrace
 from firma_net.network.clock import Clock, Timer
@@ -16,7 +16,8 @@ from firma_net.network.tcp import PACKET
 EXACT_FLOWS = 100
 BATCH_ERROR = 0.005  # of a flow's time: how long a change may then wait
 TRACE_STEP = 0.1  # seconds; a queue evens out a trace's quicker changes
-EXACT_TRACE_STEPS = 4096  # past so many, a busy link averages its trace over growing steps
+EXACT_TRACE_STEPS = 4096  # past so many, a busy link samples its trace at growing intervals
+SAMPLING_GRID = 0.0618033989  # seconds, doubled as needed; irrational, so that it keeps step with no trace
 ROUNDING = 1e-12
 
 
@@ -138,8 +139,13 @@ class SharedLink:
 
     def _follow_trace(self, now: float) -> None:
         if self.trace:
-            shortest = max(self._trace_step, (now - self._busy_since) / EXACT_TRACE_STEPS)
-            capacity, self._trace_step_ends = self.trace.step(now, shortest)
+            capacity, self._trace_step_ends = self.trace.step(now, self._trace_step)
+            if (doublings := frexp((now - self._busy_since) / EXACT_TRACE_STEPS / SAMPLING_GRID)[1]) > 0:
+                # A mean would hide that a flow's other link is slow at other times. Links sample on one grid.
+                interval = SAMPLING_GRID * 2**doublings
+                self._trace_step_ends = max(
+                    self._trace_step_ends, (now / interval + 1e-6) // 1 * interval + interval
+                )
             self.capacity = max(capacity, ROUNDING * self.rate)  # never zero, since rates divide
 
     def _wake_by(self, time: float) -> None:

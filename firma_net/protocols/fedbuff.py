@@ -13,7 +13,7 @@ from firma_net.wire.message import DIRECT, UPDATE, WEIGHTS, Message
 
 
 class FedBuffOptions(ShareOptions, ServerOptions, JointOptions):
-    shares_head, awaits_downloads, scales = True, False, True
+    shares_head = asynchronous = scales = True
 
     buffer: Count | None = Field(
         None, ge=1, le=100_000, description="Replies to a step; by default half the clients, and 10 at most."
@@ -26,6 +26,11 @@ class FedBuffOptions(ShareOptions, ServerOptions, JointOptions):
     def replies_a_round(self, clients: int) -> int:
         """One for each client, rounded up to whole steps, so that a round trains as much as FedAvg's."""
         return math.ceil(clients / self.buffer_size(clients)) * self.buffer_size(clients)
+
+    def default_server_rate(self, clients: int) -> float:
+        """Stale steps overshoot, so the rate falls with the staleness that is to be expected."""
+        staleness = (min(self.concurrency or clients, clients) - 1) / self.buffer_size(clients)
+        return super().default_server_rate(clients) / math.sqrt(1 + 1.5 * staleness)
 
     def planned_messages(self, clients: int, rounds: int) -> int:
         return 2 * self.replies_a_round(clients) * rounds

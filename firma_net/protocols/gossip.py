@@ -19,7 +19,7 @@ PUSHES_AT_ONCE = 2  # so that one slow or silent neighbour holds nobody up
 
 
 class GossipOptions(ShareOptions, GraphOptions, JointOptions):
-    shares_head = True
+    shares_head = asynchronous = True
 
     @model_validator(mode="after")
     def _has_no_deadline(self) -> Self:

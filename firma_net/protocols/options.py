@@ -1,6 +1,7 @@
 """The options that protocols have in common."""
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -57,7 +58,7 @@ def ring_order(*words: str, description: str) -> tuple[object, ...]:
         if twice := [name for name, count in Counter(order).items() if count > 1]:
             raise ValueError(f"names client {twice[0]} twice")
         if missing := sorted(set(clients) - set(order)):
-            raise ValueError(f"must list every client, and lacks {', '.join(missing[:5])}")
+            raise ValueError(f"must list every client, and lacks {len(missing)}: {', '.join(missing[:5])}")
         return order
 
     def write(order: str | tuple[str, ...]) -> Any:
@@ -70,13 +71,17 @@ def ring_order(*words: str, description: str) -> tuple[object, ...]:
 class Options(Settings):
     """A protocol's entry in the scenario. A subclass adds options, and says what the protocol is like."""
 
+    unsupported_keys: ClassVar[Mapping[str, str]] = {
+        "order": "this protocol has no ring whose order could be set",
+        "share": "this protocol leaves no choice of what is shared",
+    }
     topology: ClassVar[TopologyName] = "graph"
     shares_head: ClassVar[bool] = False  # whether `node.shared` is the whole model, and not θ alone
     # Whether, with no faults or deadline, it learns the same and sends the same sizes on every network.
     lock_step: ClassVar[bool] = False
     relays: ClassVar[bool] = False  # a star's clients also speak with each other
-    # Whether a star's run lasts until the clients have what the server sent last.
-    awaits_downloads: ClassVar[bool] = True
+    # Nobody waits for anybody, so the messages that are under way when it ends are of no use.
+    asynchronous: ClassVar[bool] = False
     # Whether its messages are as large with few clients as with many, so that `inspect` can scale them up.
     scales: ClassVar[bool] = False
 
@@ -123,9 +128,10 @@ class Options(Settings):
     def sample_run(self, rounds: int | None) -> tuple[Self, int]:
         """Options and a number of rounds for a short run that has one round of each kind.
 
-        An ordinary round comes last. It opens no connection, whose first message may be larger.
+        An ordinary round opens no connection, whose first message may be larger.
         """
-        return self, min(rounds or 2, 2)
+        most = 6 if self.asynchronous else 2
+        return self, min(rounds or most, most)
 
     def mixing_rounds(self, config: RunConfig) -> list[Mixing]:
         """How fast its mixing spreads weights among the clients."""

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from firma_net.actors.node import Node
 from firma_net.learning.trainer import Vector
@@ -24,15 +24,13 @@ class ServerOptions(Options):
         "sgd",
         description="The server's step along the mean change: sgd, nesterov (DiLoCo) or adam (FedAdam).",
     )
-    server_learning_rate: Annotated[Number, Field(gt=0)] = Field(
-        default_factory=float,
-        description="Its rate; by default 1 for sgd, 0.7 for nesterov and 0.01 for adam.",
+    server_learning_rate: Annotated[Number, Field(gt=0)] | None = Field(
+        None,
+        description="Its rate: by default 1 for sgd, 0.7 for nesterov, 0.01 for adam, and less in fedbuff.",
     )
 
-    @model_validator(mode="after")
-    def _rate_suits_server_optimizer(self) -> Self:
-        vars(self)["server_learning_rate"] = self.server_learning_rate or DEFAULT_RATES[self.server_optimizer]
-        return self
+    def default_server_rate(self, clients: int) -> float:
+        return DEFAULT_RATES[self.server_optimizer]
 
 
 def weighted_sum(replies: Sequence[Message], weights: Sequence[float]) -> Vector:
@@ -52,7 +50,8 @@ class ServerOptimizer:
     """It takes minus the mean change as a gradient. Buffers, such as BatchNorm's, are only averaged."""
 
     def __init__(self, node: Node, options: ServerOptions) -> None:
-        self._node, self._kind, self._rate = node, options.server_optimizer, options.server_learning_rate
+        self._node, self._kind = node, options.server_optimizer
+        self._rate = options.server_learning_rate or options.default_server_rate(node.clients)
         self._momentum: Any = 0.0
         self._squares: Any = 0.0
         self.steps = 0

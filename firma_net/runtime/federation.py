@@ -157,6 +157,16 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
         scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability, names, scenario.seed
     )
     network = Network(Clock(), scenario.network, names, scenario.seed)
+    *regions, servers_region = network.geography.regions
+    if (
+        all(regions)
+        and not servers_region
+        and any(options.topology == "star" for options in scenario.protocols)
+    ):
+        raise InputError(
+            "every client has a region, and the server has none, so all of a star's traffic would cross "
+            f"between regions; say where it is, as in network.server.region: {regions[0]}"
+        )
     sizes = profile_model(scenario.model, shards)
     for options in scenario.protocols if not sizes.extractor_size else ():
         if not options.sends_head and TOPOLOGIES[options.topology].communicates:

@@ -93,7 +93,7 @@ class RunMonitor:
                 pooled = self._evaluator.pooled_accuracies(tracker.accuracies)
         if len(tracker.scored) >= tracker.planned or (not reason and tracker.by_clock and tracker.scored):
             # What a server sends at the end of its last round arrives after that round.
-            awaits_downloads = self.config.topology.has_server and self.options.awaits_downloads
+            awaits_downloads = self.config.topology.has_server and not self.options.asynchronous
             end = max(tracker.seconds, self.recorder.last_download if awaits_downloads else 0)
             return self.recorder.finish(min(end, self.config.duration or math.inf), None, pooled)
         if reason == OUT_OF_TIME and self.config.duration:

@@ -183,7 +183,9 @@ def _measure(federation: Federation, options: Options, clients: int, rounds: int
     by_round = defaultdict(list)
     for row in rows:
         by_round[int(row["round"])].append(row)
-    stages = {SET_UP: 0} | {WARM_UP if r.phase == WARM_UP else ROUND: r.round for r in run.history}
+    # An asynchronous protocol ends before its last rounds' messages have left.
+    history = run.history[: (len(run.history) + 1) // 2] if options.asynchronous else run.history
+    stages = {SET_UP: 0} | {WARM_UP if r.phase == WARM_UP else ROUND: r.round for r in history}
     return [
         _total(stage, by_round[round]) for stage, round in stages.items() if by_round[round] or stage == ROUND
     ]

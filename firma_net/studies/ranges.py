@@ -14,7 +14,7 @@ from firma_net.units import read_numbers
 
 MAX_POINTS = 10_000
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-_QUANTITY = rf"({_NUMBER})\s*((?:%|[^\W\d][\w/]*)?)"
+_QUANTITY = rf"({_NUMBER})\s*((?:%|(?:\$|[^\W\d])[\w/]*)?)"
 _RANGE = re.compile(
     rf"{_QUANTITY}\s*\.\.\s*{_QUANTITY}(?:\s+by\s+{_QUANTITY}|\s*:\s*(\d{{1,9}})(?:\s*:\s*(\w+))?)?"
 )

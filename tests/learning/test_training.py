@@ -18,6 +18,9 @@ TWO_PHASE = Training((Phase("head", 2, "adam", 0.001), Phase("extractor", 2, "ad
 JOINT = Training((Phase("whole", 2, "sgd", 0.01),), True)
 AFRESH = Training((Phase("whole", 1, "sgd", 0.01, lasting=False),), True)
 PLAIN_SGD = Training((Phase("whole", 1, "sgd", 0.05, momentum=0.0),), True)
+PROXIMAL = Training(
+    (Phase("head", 2, "adam", 0.01, proximal=2), Phase("whole", 2, "sgd", 0.01, proximal=5)), True
+)
 
 
 def whole(vector):
@@ -71,7 +74,7 @@ def test_layers_that_do_more_than_their_class_says_go_to_autograd():
         assert isinstance(gradients_of(layers, [], torch.zeros(2, 3)), Autograd)
 
 
-@pytest.mark.parametrize("training", [TWO_PHASE, JOINT, AFRESH, PLAIN_SGD])
+@pytest.mark.parametrize("training", [TWO_PHASE, JOINT, AFRESH, PLAIN_SGD, PROXIMAL])
 @pytest.mark.parametrize("given", [{"hidden": [16, 8]}, {"kind": "cnn", "hidden": [8]}])
 def test_rounds_equal_a_plain_loop(start, make_shards, given, training):
     shards = make_shards(shape=(2, 4, 5), dtype=np.uint8)
@@ -94,10 +97,13 @@ def test_rounds_equal_a_plain_loop(start, make_shards, given, training):
                         else torch.optim.SGD(parameters, rate, phase.momentum)
                     )
                 shuffles = stream(5, "shuffle", 1, round, index)
+                anchor = parameters_to_vector(parts[phase.part].parameters()).detach().clone()
                 for _ in range(phase.epochs):
                     for batch in torch.from_numpy(shuffles.permutation(len(y))).split(16):
                         module.zero_grad()
-                        nn.functional.cross_entropy(module(x[batch]), y[batch]).backward()
+                        drift = parameters_to_vector(parts[phase.part].parameters()) - anchor
+                        loss = nn.functional.cross_entropy(module(x[batch]), y[batch])
+                        (loss + phase.proximal / 2 * drift.square().sum()).backward()
                         optimizers[index].step()
             expected = parameters_to_vector(module.parameters()).detach()
             np.testing.assert_allclose(weights.shared, expected, atol=2e-5)

@@ -47,6 +47,18 @@ def test_regions_are_dealt_unless_a_client_names_its_own(network, regions):
     assert [node.region for node in run.nodes] == regions
 
 
+def test_a_star_needs_a_region_for_its_server_if_every_client_has_one():
+    network = {"nodes": {client: {"region": "eu"} for client in range(6)}}
+    assert estimate("rdfl", network).runs[0].cross_region_bytes == 0
+    with pytest.raises(InputError, match=r"network\.server\.region"):
+        estimate(["rdfl", "fedavg"], network)
+
+
+def test_a_shared_link_that_no_node_could_use_is_refused():
+    with pytest.raises(InputError, match="no node is in 'us-west'"):
+        firma_net.estimate(SCENARIO, {"network.regions.us-west.uplink": "1 Mbit/s"})
+
+
 def test_bytes_between_regions_are_counted_and_priced():
     results = estimate(
         ["fedavg", "rdfl", NEAREST, "local"], REGIONS | {"price": "2 $/GB"}, compute={"price": "36 $/h"}
@@ -87,12 +99,12 @@ def test_a_sweep_of_a_price_has_a_break_even_and_a_report(tmp_path):
         "network": REGIONS,
         "compute": {"speed": "1 MFLOP/s", "price": "1 $/h"},
     }
-    vary = {"network.price": ["0.01 $/GB", "1 $/GB", "100 $/GB", "10000 $/GB"]}
+    vary = {"network.price": "0.01..10000 $/GB:4:log"}
     scenario["protocols"][1]["codec"] = "int4"
     results = firma_net.sweep(scenario, vary=vary, training=False, out=tmp_path / "sweep")
     (found,) = [found for found in results.break_evens() if found.metric.name == "cost"]
     assert len(found.crossings) == 1 and "$/GB" in found.sentence()
-    assert "between cost" in printed(print_sweep, results)
+    assert "bytes cost busiest" in printed(print_sweep, results)
     assert firma_net.load(tmp_path / "sweep").runs == results.runs
     assert "Cost against network.price" in firma_net.report(tmp_path / "sweep").read_text()
 
@@ -128,7 +140,7 @@ def test_a_listed_order_decides_who_hears_whom(protocol, tmp_path):
 @pytest.mark.parametrize(
     ("order", "message"),
     [
-        ([0, 1, 2], "lacks 3, 4, 5"),
+        ([0, 1, 2], "lacks 3: 3, 4, 5"),
         ([0, 1, 2, 3, 4, 4], "client 4 twice"),
         ([0, 1, 2, 3, 4, 9], "no node '9'"),
         ([0, 1, 2, 3, 4, 5, "server"], "no server"),

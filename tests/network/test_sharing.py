@@ -9,6 +9,7 @@ from pytest import approx
 
 from firma_net.errors import InputError
 from firma_net.network.model import time_transfers
+from firma_net.units import RATE
 
 SIZE = 1448 * 1000
 BITS = 1514 * 1000 * 8  # SIZE with its headers
@@ -163,6 +164,21 @@ def test_many_flows_keep_a_hub_full_and_loss_does_not_help(queue):
     full = 50 * 44e6 / SIZE * BITS / 100e6
     assert full < makespan(0) < 1.02 * full
     assert makespan(0) < makespan("0.1%")
+
+
+@pytest.mark.parametrize(
+    ("clients", "size", "network"),
+    [
+        (200, 8000, {"server": {"downlink": "1 Mbit/s"}}),
+        (300, 20_000, {"server": {"downlink": "3 Mbit/s"}}),
+        (500, 100_000, {"queue": "1 ms"}),
+        (10, 5_000_000, {"queue": "5 ms", "uplink": "1 Gbit/s", "streams": 64}),
+    ],
+)
+def test_more_senders_than_a_queue_has_places_still_keep_the_link_full(clients, size, network):
+    rate = RATE.parse(network.get("server", {}).get("downlink", "100 Mbit/s"))
+    full = clients * size / SIZE * BITS / rate
+    assert full < max(time_transfers(network, uploads(clients, size))) < 1.15 * full + 1
 
 
 def test_a_shallow_queue_runs_empty_after_a_back_off_and_a_deep_one_does_not():

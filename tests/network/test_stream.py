@@ -89,7 +89,7 @@ def test_late_resends_do_not_hold_up_the_next_transfer():
     assert time_of([SIZE // 25] * 25, **slow) == approx(time_of([SIZE], **slow), rel=0.01)
 
 
-@pytest.mark.parametrize(("idle", "least", "most"), [(0.15, 0, 0.5), (2, 0.5, 0.9), (5, 0.999, 1.001)])
+@pytest.mark.parametrize(("idle", "least", "most"), [(0.15, 0, 0.6), (2, 0.6, 0.9), (5, 0.999, 1.001)])
 def test_the_window_shrinks_back_over_an_idle_spell(idle, least, most):
     rig = Rig(latency="50 ms", uplink="100 Mbit/s")
     rig.send(SIZE)

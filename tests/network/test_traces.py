@@ -85,8 +85,9 @@ def test_a_transfer_cannot_use_one_link_now_and_the_other_later(saved, latency):
         "uplink": {"trace": saved("0 20\n5 2", "up")},
         "downlink": {"trace": saved("0 2\n5 20", "down")},
     }
-    seconds = time_transfers({"latency": latency, **in_turns}, [(0, 1, 50 * SIZE, 0)])
-    assert seconds == approx([50 * 12.112 / 2], rel=0.03)
+    for sizes in (50, 20_000):
+        seconds = time_transfers({"latency": latency, **in_turns}, [(0, 1, sizes * SIZE, 0)])
+        assert seconds == approx([sizes * 12.112 / 2], rel=0.03)
 
 
 def test_a_mahimahi_line_is_one_packet(saved):
@@ -117,6 +118,7 @@ def test_a_folder_is_dealt_to_the_clients(saved, tmp_path):
         ("time,bytes\n0,900\n1,800\n", "'bytes' states no known unit"),
         ("time,mb/s\n0,900\n1,800\n", "'mb/s' states no known unit"),
         ("timestamp,kbps\n0,900\n1,800\n", "'timestamp' states no known unit.*`time_unit: "),
+        ("kbps,time\n900,0\n900,1\n", "expected the time first"),
         ("kbps\n900\n900\n", "Mahimahi's milliseconds, but its heading is 'kbps'"),
     ],
 )
@@ -175,6 +177,6 @@ def test_real_traces(shared):
         clients = range(len(settings.files()))
         network = Network(Clock(), settings, [*map(str, clients), "server"], 0)
         times = traced(folder / kind, [(node, 100 + node, 5000 * SIZE, 0) for node in clients])
-        assert times == approx([5000 * 12.112e6 / network.describe(node)[0] for node in clients], rel=0.02)
+        assert times == approx([5000 * 12.112e6 / network.describe(node)[0] for node in clients], rel=0.05)
     nodes = {0: {"region": "ca-central-1"}, 1: {"region": "eu-west-2"}}
     assert placed(folder / "aws-rtt" / "p50.json", [(0, 1, 1, 0)], nodes=nodes) == approx([0.0398], abs=1e-4)

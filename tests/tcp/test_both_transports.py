@@ -41,7 +41,7 @@ def faulty(function, rounds, timeout="0.4 s"):
 @pytest.mark.parametrize(
     "protocol",
     [
-        *BUILT_IN,
+        *(name for name, entry in BUILT_IN.items() if entry.options.lock_step),
         {"name": "fibfl++", "codec": "top-k"},
         {"name": "fedrep", "codec": "int8", "fraction": 0.5},
         {"name": "rdfl", "codec": "float16"},
@@ -54,6 +54,14 @@ def test_without_faults_the_network_changes_no_score_and_no_message(play, lock_s
     run = play(protocols=protocol)
     assert scores(run) == scores(lock_step(protocols=protocol))
     assert run.wire_bytes > run.message_bytes > 0 or run.topology == "none"
+
+
+@pytest.mark.parametrize("length", [{"rounds": 60}, {"rounds": None, "duration": "1.5 s"}], ids=str)
+@pytest.mark.parametrize("protocol", ["fedbuff", "gossip"])
+def test_an_asynchronous_protocol_learns(play, protocol, length):
+    run = play(protocols=protocol, network={"latency": "1 ms"}, compute="100 MFLOP/s", **length)
+    assert not run.stopped and run.by_clock == ("duration" in length)
+    assert run.accuracy > 0.5 and all(client.rounds_trained for client in run.clients)
 
 
 @pytest.mark.parametrize("clients", [1, 2, 3])

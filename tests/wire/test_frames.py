@@ -9,7 +9,7 @@ from firma_net.wire.frame import measure, pack, unpack
 from firma_net.wire.message import Message
 from firma_net.wire.shape_only import ShapeOnlyArray
 
-CODECS = ["float16", "int8", "int4", {"kind": "top-k", "keep": "10%"}]
+CODECS = ["float16", "int8", "int4", "int2", "sign", {"kind": "top-k", "keep": "10%"}]
 
 
 def noise(size, seed=0):
@@ -70,7 +70,8 @@ def test_a_codec_really_loses_and_really_saves(codec, bits, error):
 def test_later_messages_make_good_what_earlier_ones_lost(codec, size):
     weights, updates = (
         noise(size),
-        [noise(size, seed) for seed in range(3)] + [np.zeros(size, np.float32)] * 12,
+        [noise(size, seed) for seed in range(3)]
+        + [np.zeros(size, np.float32)] * (12 if codec not in ("int2", "sign") else 3000),
     )
     sender, receiver = connection(codec, noise(size, 9))
     heard = [
@@ -79,6 +80,15 @@ def test_later_messages_make_good_what_earlier_ones_lost(codec, size):
     ]
     np.testing.assert_allclose(heard[-1]["weights"], weights, atol=1e-5)
     np.testing.assert_allclose(sum(message["update"] for message in heard), sum(updates), atol=1e-5)
+
+
+def test_sign_and_int2_scale_their_levels_to_each_block():
+    vector = np.float32([3, -1] * 128 + [-4, 2, 0])  # the second block is short
+    sign, int2 = (CodecSettings(kind=kind).build() for kind in ("sign", "int2"))
+    np.testing.assert_allclose(sign.decode(sign.encode(vector), 259), [2, -2] * 128 + [-2, 2, 2])
+    levels = np.array([1.51, -0.453] * 128 + [-1.51, 0.453, 0.453])
+    expected = levels * np.sqrt([5] * 256 + [20 / 3] * 3)
+    np.testing.assert_allclose(int2.decode(int2.encode(vector), 259), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("codec", CODECS)

@@ -82,7 +82,7 @@ class Simulation:
         for runner in self.runners:
             self._tasks.append(self._loop.create_task(runner.run()))
             self._tasks[-1].add_done_callback(self._task_ended)
-        awaits_downloads = self.runners[-1].node.is_server and self._options.awaits_downloads
+        awaits_downloads = self.runners[-1].node.is_server and not self._options.asynchronous
         try:
             if not self._loop.run_until(lambda: recorder.tracker.complete or self._over or stopping()):
                 self._explain_standstill()

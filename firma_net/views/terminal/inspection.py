@@ -137,7 +137,7 @@ def _print_ring(console: Console, found: Inspection) -> None:
         for client, similarity in zip(names, ring.similarities, strict=False):
             pieces += [(f"{client} ", ""), (f"{_bar(max(similarity, 1e-9))} ", INK)]
         pieces += [(names[0], "dim")]
-        show(console, [(pad(name, 13), "bold"), (f"cost {ring.cost:,.3f}", "")])
+        show(console, [(pad(name, 13), "bold"), (f"similarity {ring.cost:,.3f}", "")])
         if sum(cell_len(text) for text, _ in pieces) <= room:
             show(console, [(" " * 13, ""), *pieces])
             continue
@@ -146,8 +146,10 @@ def _print_ring(console: Console, found: Inspection) -> None:
         show(console, [(" " * 13, ""), (_first_names(names, room), "")])
     users = [plain(protocol.label) for protocol in found.protocols if protocol.reorders]
     use = f"This order is used by {listed(users)}." if users else "No protocol here has `order: 2-opt`."
-    say(console, f"2-opt saves {percent(found.ring_saving)} of the cost. {use}")
-    key = "A bar is the cosine similarity of neighbours' class mixes, from 0 to 1, and the cost is their sum."
+    say(console, f"2-opt saves {percent(found.ring_saving)} of it. {use}")
+    key = (
+        "A bar is the cosine similarity of neighbours' class mixes, from 0 to 1, and the ring's is their sum."
+    )
     say(console, key, "dim")
     for protocol in found.protocols:
         if protocol.ring_order:
