@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/consensus_decay.py
 
-Clients train in round 1 only, so that nothing pulls them apart again. The consensus distance is a square, and so
-should fall by the square of the second-largest modulus in each round.
+Clients train in round 1 only, so that nothing pulls them apart again. The consensus distance is a square,
+and so should fall by the square of the second-largest modulus in each round.
 """
 
 import firma_net

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from firma_net.actors.ring import Ring
     from firma_net.actors.star import Star
     from firma_net.errors import InputError, RunError
+    from firma_net.learning.prediction import predict
     from firma_net.network.model import time_transfers
     from firma_net.protocols.mixing import blend
     from firma_net.protocols.options import JointOptions, Options, RingOptions, TwoPhaseOptions
@@ -24,12 +25,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Butterfly", "Graph", "InputError", "JointOptions", "Message", "Node", "Options", "Results", "Ring",
     "RingOptions", "Run", "RunError", "Star", "TwoPhaseOptions", "all_reduce", "blend", "estimate", "load",
-    "report", "simulate", "sweep", "time_transfers",
+    "predict", "report", "simulate", "sweep", "time_transfers",
 ]  # fmt: skip
 
 # Imported on first use: the command line and each worker start by importing this package.
 _HOMES = {
     "errors": "InputError RunError",
+    "learning.prediction": "predict",
     "network.model": "time_transfers",
     "actors.allreduce": "all_reduce",
     "actors.butterfly": "Butterfly",

@@ -1,7 +1,8 @@
 """The two ways in which firma-net fails. Their text is for the user, and is shown without a traceback."""
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,3 +69,12 @@ def users_traceback(error: BaseException) -> str:
         frame for frame in report.stack if not frame.filename.endswith("firma_net/user_code.py")
     ]
     return "".join(report.format()).rstrip()
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Puts `subject`, such as a file's name, before the text of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error

@@ -31,7 +31,7 @@ def staged_files(folder: Path, scratch: Path | None = None, *, last: str = "") -
             (folder / last).unlink(missing_ok=True)
         for file in files:
             place = folder / file.relative_to(scratch)
-            place.parent.mkdir(exist_ok=True)
+            place.parent.mkdir(parents=True, exist_ok=True)
             file.replace(place)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -54,3 +54,8 @@ def make_numbered_folder(wanted: Path) -> Path:
                 raise InputError(f"cannot write to {folder}: {error.strerror}") from None
             folder = wanted.with_name(f"{wanted.name}-{number}")
     return folder
+
+
+def files_of(path: Path) -> list[Path]:
+    """The file itself, or all the files below a folder."""
+    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]

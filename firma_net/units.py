@@ -198,6 +198,11 @@ def format_bytes(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def format_number(number: float) -> str:
+    """To four significant digits."""
+    return f"{number:,.0f}" if 1000 <= number < 1e9 else f"{number:#.4g}"
+
+
 def format_dollars(dollars: float) -> str:
     return f"${dollars:,.2f}" if dollars >= 1 or not dollars else f"${Decimal(f'{dollars:#.3g}'):f}"
 

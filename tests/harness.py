@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from firma_net.learning.trainer import ModelProfile, Trained, Weights
+from firma_net.results.score_kinds import Scores
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.monitor import RunMonitor
 from firma_net.runtime.sim.simulation import Simulation
@@ -48,7 +49,8 @@ class ToyTrainer:
 
     def evaluate(self, clients, weights, *, tuning=None, pooled=False):
         self.scored |= dict.fromkeys(clients, weights)
-        return done([float(weights.shared.mean())] * len(clients))
+        scores = Scores({"accuracy": float(weights.shared.mean())}, {"accuracy": 0.01})
+        return done([scores] * len(clients))
 
     def forget(self, client, part):
         pass

@@ -86,7 +86,7 @@ class Node:
         """If `shared` is assigned meanwhile, the change that training made is added to the new value."""
         if self.is_server:
             raise ValueError("the server has no data to train on")
-        trained = await self._model.train(training, self._rounds.current)
+        trained = await self._model.train(training.at(self.progress), self._rounds.current)
         return TrainingOutcome(trained.accuracy, trained.diverged)
 
     def free_optimizer(self, part: Part) -> None:
@@ -149,6 +149,12 @@ class Node:
     def round(self) -> int:
         """From 1; 0 before the first."""
         return self._rounds.current
+
+    @property
+    def progress(self) -> float:
+        """The share of the run that was over when this round began, or of its duration by now."""
+        by_rounds = (self.round - 1) / self.total_rounds if self.total_rounds else 0.0
+        return min(max(by_rounds, self.time / self.duration if self.duration else 0.0, 0.0), 1.0)
 
     @property
     def overdue(self) -> bool:

@@ -4,6 +4,7 @@ import click
 
 from firma_net.cli.common import Commands
 from firma_net.cli.init import init, schema
+from firma_net.cli.predict import predict
 from firma_net.cli.run import keys, run
 from firma_net.cli.show import inspect, report
 from firma_net.cli.simulate import estimate, simulate
@@ -19,5 +20,5 @@ def main() -> None:
     """
 
 
-for command in (simulate, estimate, inspect, sweep, report, run, keys, init, schema):
+for command in (simulate, estimate, inspect, sweep, report, predict, run, keys, init, schema):
     main.add_command(command)

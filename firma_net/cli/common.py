@@ -76,6 +76,11 @@ def run_flags(command: Command) -> Command:
     return scenario_flags(command)
 
 
+save_models_flag = click.option(
+    "--save-models", is_flag=True, help="Also write each final model, for `firma-net predict`."
+)
+
+
 def read_draft(file: Path, assignments: Sequence[str]) -> "Draft":
     from firma_net.scenario.draft import Draft
     from firma_net.scenario.overrides import read_assignment

@@ -15,6 +15,7 @@ PEERS_FILE = "peers.yaml"
 
 @click.command()
 @common.run_flags
+@common.save_models_flag
 @click.option("--node", metavar="NAME", help="Run this node alone: a client's number or name, or server.")
 @click.option("--peers", type=click.Path(path_type=Path), metavar="FILE", help="With --node: all addresses.")
 def run(
@@ -24,9 +25,13 @@ def run(
     as_json: bool,
     node: str | None,
     peers: Path | None,
+    save_models: bool,
     **machine: Any,
 ) -> None:
-    """Run a scenario over real TCP: one process a node, or this host's node alone."""
+    """Run a scenario over real TCP: one process a node, or this host's node alone.
+
+    A node that runs alone always saves its models.
+    """
     if (node is None) != (peers is None):
         raise InputError("--node and --peers go together; `firma-net keys` writes a peers file")
     with common.stdout_kept_clear(as_json):
@@ -44,7 +49,7 @@ def run(
             click.echo(plain(text), err=True)
 
         if node is None or peers is None:
-            name, work = draft.name, partial(live.run_here, scenario)
+            name, work = draft.name, partial(live.run_here, scenario, save_models=save_models)
             scope = "Times and bytes are those of real processes on this machine's loopback"
         else:
             name = f"{draft.name}-{file_name(node)}"

@@ -13,12 +13,14 @@ from firma_net.cli.common import (
     read_draft,
     results_folder,
     run_flags,
+    save_models_flag,
     stdout_kept_clear,
 )
 
 
 @click.command()
 @run_flags
+@save_models_flag
 def simulate(**flags: Any) -> None:
     """Train a scenario's protocols on a simulated network, and compare them."""
     _compare(training=True, **flags)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ _DATE = r"\d{1,4}[-/.](?:\d\d?|[a-z]{3})[-/.]\d{2,4}(?:[ t].*)?|\d{4}-\d\d?-\d.*
 _AS_CATEGORIES = "list the column under data.categorical, or under data.ignore"
 
 
-def _spelling_key(value: str) -> str:
+def spelling_key(value: str) -> str:
     return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
 
 
@@ -44,7 +45,7 @@ class Column:
 
     def error_at(self, which: NDArray[np.bool_], text: str) -> InputError:
         """An error that names the first value selected by `which`, and its row."""
-        row = self.rows[self.codes == which.argmax()][0]
+        row = self.rows[self.codes == which.argmax()][0]  # with several files, it names its file
         return InputError(f"row {row}, column '{self.name}': '{self.values[which.argmax()]:.60}' {text}")
 
     @cached_property
@@ -102,6 +103,10 @@ class Column:
                 "rows, like a name or an id; list it under data.ignore, or to use it, under data.categorical"
             )
 
+    def refuse_as_numbers(self) -> NoReturn:
+        """For a column that must be numeric, and is so under neither decimal mark."""
+        raise self.error_at(~max(self._readable.values(), key=np.count_nonzero), "is no plain number")
+
     def refuse_stray_text(self) -> None:
         """Refuses text among mostly numeric labels, since a typo would become a class."""
         numeric = self._readable["."] | self._readable[","]
@@ -122,10 +127,10 @@ class Column:
             return np.array(spelt)
         commonest: dict[str, str] = {}
         for _, value in sorted(zip(-self.counts, spelt, strict=True)):
-            first = commonest.setdefault(_spelling_key(value), value)
+            first = commonest.setdefault(spelling_key(value), value)
             if first != value and len(value) <= 2 and value.lower() != "no":  # genotypes Aa and AA, say
                 raise self.error_at(
                     np.array(spelt) == value,
                     f"may differ from '{first}'; spell them alike, or list the column under data.categorical",
                 )
-        return np.array([commonest[_spelling_key(value)] for value in spelt])
+        return np.array([commonest[spelling_key(value)] for value in spelt])

@@ -63,8 +63,11 @@ def _class_shares(
     primary = partition.primary_classes or 0
     if primary > classes:
         raise InputError(f"data.partition.primary_classes is {primary}, but the data have {classes} classes")
+    holders = _holders(partition.classes_per_client, classes, clients, random)
     for label in range(classes):
-        if partition.alpha is not None:
+        if holders:
+            weights = np.bincount(holders[label], minlength=clients).astype(np.float64)
+        elif partition.alpha is not None:
             # Gamma(α) is Gamma(α + 1) · U^(1/α). In logarithms, a tiny α cannot leave all weights zero.
             logs = np.log(random.gamma(partition.alpha + 1, size=clients)) * partition.alpha
             logs -= random.exponential(size=clients)
@@ -74,6 +77,27 @@ def _class_shares(
             place = (label - np.arange(clients) * primary) % classes
             weights = np.select([place < primary, place <= 2 * primary], [PRIMARY, SECONDARY], OTHER)
         yield weights / weights.sum()
+
+
+def _holders(each: int | None, classes: int, clients: int, random: np.random.Generator) -> list[list[int]]:
+    """For each class, its clients. Each client takes `each` classes from a shuffled deck of them all."""
+    if not each:
+        return []
+    if not classes / clients <= each <= classes:
+        raise InputError(
+            f"data.partition.classes_per_client must be from {-(-classes // clients)} to {classes}, so that "
+            f"{clients:,} clients hold all {classes:,} classes"
+        )
+    holders: list[list[int]] = [[] for _ in range(classes)]
+    deck: list[int] = []
+    for client in range(clients):
+        hand = [deck.pop() for _ in range(min(each, len(deck)))]
+        if len(hand) < each:  # the classes in its hand go to the bottom of the new deck
+            deck = sorted(random.permutation(classes).tolist(), key=set(hand).__contains__, reverse=True)
+            hand += [deck.pop() for _ in range(each - len(hand))]
+        for label in hand:
+            holders[label].append(client)
+    return holders
 
 
 def _allocate(shares: NDArray[np.float64], count: int, random: np.random.Generator) -> Ints:

@@ -19,10 +19,14 @@ class Samples:
     x: NDArray[Any] | None
     y: NDArray[np.int64]
     owner: NDArray[np.int64] | None = None  # indexes PooledData.names
+    target: NDArray[Any] | None = None
+    origin: Rows | None = None  # each row's place in a Dataset whose transforms are random
 
     def take(self, rows: Rows) -> "Samples":
-        x, owner = (None if array is None else array[rows] for array in (self.x, self.owner))
-        return Samples(x, self.y[rows], owner)
+        taken: dict[str, Any] = {
+            name: None if array is None else array[rows] for name, array in vars(self).items()
+        }
+        return Samples(**taken)
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class PooledData:
     names: tuple[str, ...] | None = None
     scale: NDArray[np.float32] | None = None
     shift: NDArray[np.float32] | None = None
+    vocabulary: int = 0
+    input_names: tuple[str, ...] = ()
+    encoding: dict[str, Any] | None = None
+    notes: tuple[str, ...] = ()
 
 
 def _natural_order(name: str) -> tuple[list[str], str]:
@@ -63,7 +71,7 @@ def number_classes(labels: NDArray[Any], where: str) -> tuple[tuple[str, ...], N
     if len(classes) > max(20, len(y) / 2):
         raise InputError(
             f"{where}: {len(classes):,} distinct labels in {len(y):,} rows look like ids or measurements; "
-            "firma-net predicts classes, so group them first"
+            "group them first, or use `task: regression`"
         )
     return classes, y
 

@@ -23,16 +23,17 @@ def _systematic_sample(samples: Samples, counts: NDArray[np.int64], random: np.r
     sizes = np.bincount(owner)
     whose = np.repeat(np.arange(len(sizes)), counts)
     step = np.arange(len(whose)) - (np.cumsum(counts) - counts)[whose]
-    place = (step * sizes[whose] + random.integers(sizes)[whose]) // counts[whose]
+    place = (step * sizes[whose] + random.integers(sizes.clip(1))[whose]) // counts[whose]
     return np.sort(order[(np.cumsum(sizes) - sizes)[whose] + place])
 
 
 def hold_out(pool: PooledData, share: float, seed: int) -> PooledData:
+    """A client with only one row trains on it, and is not scored on its own."""
     sizes = np.bincount(_owner(pool.train))
-    if sizes.min() < 2:
-        who = f"client '{pool.names[sizes.argmin()]}' has" if pool.names else "the data have"
-        raise InputError(f"{who} only one row, but needs one to train on and one to be tested on")
-    counts = np.ceil(np.round(sizes * share, 6)).astype(np.int64).clip(1, sizes - 1)
+    if sizes.max() < 2:
+        who = "every client has" if pool.names else "the data have"
+        raise InputError(f"{who} only one row, which leaves none to be tested on")
+    counts = np.ceil(np.round(sizes * share, 6)).astype(np.int64).clip(1, sizes - 1).clip(0)
     test = _systematic_sample(pool.train, counts, stream(seed, "test split"))
     train = np.delete(np.arange(len(pool.train.y)), test)
     return replace(pool, train=pool.train.take(train), test=pool.train.take(test))
@@ -40,9 +41,10 @@ def hold_out(pool: PooledData, share: float, seed: int) -> PooledData:
 
 def _subset(samples: Samples, total: int, random: np.random.Generator) -> Samples:
     """Picks `total` rows: one for each owner, and the rest in proportion to the owners' sizes."""
-    spare = np.bincount(_owner(samples)) - 1
-    ends = np.cumsum(spare) * max(total - len(spare), 0) // max(spare.sum(), 1)
-    return samples.take(_systematic_sample(samples, 1 + np.diff(ends, prepend=0), random))
+    sizes = np.bincount(_owner(samples))
+    least, spare = sizes.clip(0, 1), (sizes - 1).clip(0)
+    ends = np.cumsum(spare) * max(total - least.sum(), 0) // max(spare.sum(), 1)
+    return samples.take(_systematic_sample(samples, least + np.diff(ends, prepend=0), random))
 
 
 def subsample(pool: PooledData, samples: int, seed: int) -> PooledData:

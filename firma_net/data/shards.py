@@ -1,13 +1,16 @@
 """A data set, partitioned among clients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
+TaskName = Literal["classification", "regression", "next-token"]
+NO_TOKEN = -100  # in the targets of next-token prediction: nothing is predicted here
 
 
 @dataclass(frozen=True)
@@ -15,8 +18,12 @@ class Split:
     """The training or the test samples, pooled, with the rows that each client owns."""
 
     x: NDArray[Any] | None  # None where only labels were asked for
-    y: NDArray[np.int64]
+    y: NDArray[np.int64]  # each row's class; in regression, its target's decile
     rows: tuple[Rows, ...]
+    target: NDArray[Any] | None = (
+        None  # what is predicted, if not `y`: a number, or each position's next token
+    )
+    redraw: Callable[[Rows], NDArray[Any]] | None = None  # gives rows of `x` with new random transforms
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,25 @@ class Shards:
     scale: NDArray[np.float32] | None = None  # broadcasts against one sample
     shift: NDArray[np.float32] | None = None
     numbered: bool = False  # whether the source's own labels are 0, 1, 2 and so on, whatever `classes` says
+    task: TaskName = "classification"
+    positive: int | None = None  # the class whose recall and AUC count
+    target_scale: float = 1.0  # a regression model predicts (target - target_shift) / target_scale
+    target_shift: float = 0.0
+    vocabulary: int = 0
+    input_names: tuple[str, ...] = ()  # a sample is then a stack of these keyword arguments
+    encoding: dict[str, Any] | None = None  # how a table's rows became samples
+    class_totals: tuple[int, ...] = ()  # of all clients' training rows, which a lone site then no longer has
+    notes: tuple[str, ...] = ()  # what the user should know of how the data were read
+
+    @property
+    def outputs(self) -> int:
+        """How many values a model gives for one prediction."""
+        return {"regression": 1, "next-token": self.vocabulary}.get(self.task, len(self.classes))
+
+    @property
+    def test_is_central(self) -> bool:
+        """Whether every client is scored on all the test rows."""
+        return len(self.names) > 1 and len(self.test.rows[0]) == len(self.test.rows[-1]) == len(self.test.y)
 
     def label_values(self) -> list[int] | None:
         """Each class's label in the source, or None if the labels are text."""

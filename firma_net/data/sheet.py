@@ -11,9 +11,10 @@ from typing import TextIO
 
 import pandas as pd
 import pyarrow
-import pyarrow.parquet
+import pyarrow.dataset
 
 from firma_net.errors import InputError
+from firma_net.files import files_of
 from firma_net.settings import nearest
 from firma_net.units import format_bytes
 
@@ -36,10 +37,10 @@ def no_such_column(name: str, names: list[str]) -> InputError:
 
 def read_sheet(path: Path, label: str) -> tuple[pd.DataFrame, bool]:
     """Returns the cells, and whether the file's format implies a decimal point."""
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+    if (size := sum(file.stat().st_size for file in files_of(path))) > MAX_FILE_BYTES:
         raise InputError(f"it has {format_bytes(size)}; the limit is {format_bytes(MAX_FILE_BYTES)}")
     try:
-        if path.suffix.lower() == ".parquet":
+        if path.is_dir() or path.suffix.lower() == ".parquet":
             return _tidy(*_read_parquet(path)), True
         row, separator, header = _find_header(path, label)
         return _tidy(_read_csv(path, row, separator, header), header), separator == ","
@@ -58,14 +59,26 @@ def _check_size(rows: int, columns: int) -> None:
 
 
 def _read_parquet(path: Path) -> tuple[pd.DataFrame, list[str]]:
-    metadata = pyarrow.parquet.read_metadata(path)
-    _check_size(metadata.num_rows, metadata.num_columns)
-    for field in metadata.schema.to_arrow_schema():
+    dataset = pyarrow.dataset.dataset(path, format="parquet")
+    _check_size(dataset.count_rows(), len(dataset.schema))
+    for field in dataset.schema:
         if pyarrow.types.is_nested(field.type):
             raise InputError(f"column '{field.name}' holds {field.type}; give each value a column of its own")
     frame = pd.read_parquet(path, dtype_backend="pyarrow")
     frame = frame.reset_index([name for name in frame.index.names if name not in (None, *frame.columns)])
-    return frame.astype(TEXT).set_axis(pd.RangeIndex(1, len(frame) + 1)), list(map(str, frame.columns))
+    return _as_text(frame)
+
+
+def _as_text(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    names = [str(name) for name in frame.columns]
+    return frame.astype(TEXT).set_axis(pd.RangeIndex(1, len(frame) + 1)), names
+
+
+def read_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    """A data frame's cells, with every row kept."""
+    cells, names = _as_text(frame)
+    stripped: pd.DataFrame = cells.fillna("").apply(lambda column: column.str.strip())
+    return stripped.set_axis(names, axis=1)
 
 
 def _find_header(path: Path, label: str) -> tuple[int, str, list[str]]:
@@ -155,7 +168,7 @@ def _refuse_footer(cells: pd.DataFrame) -> None:
     last = cells.iloc[-1]
     filled = last[last != ""]
     place, text = filled.index[0], filled.iloc[0]
-    is_note = len(filled) == 1 and place == 0
+    is_note = len(filled) == 1 < len(last) and place == 0
     if (is_note or _SUMMARY.fullmatch(text)) and (cells[place] == text).sum() == 1:
         raise InputError(
             f"row {last.name} ('{text:.60}') looks like a note or a total, not a sample; delete it"

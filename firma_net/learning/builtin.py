@@ -20,7 +20,7 @@ class LayerSpec:
 
 def layers(model: ModelSettings, sample_shape: tuple[int, ...], classes: int) -> list[LayerSpec]:
     """The model's layers in order. The last one is the head."""
-    assert model.hidden
+    assert model.hidden is not None
     stack, width = _convolutions(sample_shape) if model.kind == "cnn" else ([], math.prod(sample_shape))
     stack.append(LayerSpec("Flatten"))
     for depth, outputs in enumerate(model.hidden):

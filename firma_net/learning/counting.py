@@ -27,7 +27,8 @@ def count(settings: ModelSettings, shards: Shards) -> ModelProfile:
     with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
         model = Model(pickle.loads(pickled(settings)), shards, seed=0, device=torch.device("cpu"))
     x = model.example
-    y = torch.zeros(len(x), dtype=torch.int64)
+    targets = model.logits.task.targets(shards.train, model.class_columns)
+    y = torch.zeros((len(x), *targets.shape[1:]), dtype=torch.from_numpy(targets).dtype)
 
     def operations(work: Callable[[], object]) -> float:
         formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
@@ -39,7 +40,9 @@ def count(settings: ModelSettings, shards: Shards) -> ModelProfile:
 
     def step(part: Part) -> float:
         model.train(part)
-        gradients = Autograd(lambda x: model.logits(model.module(x)), model.parameters(part))
+        gradients = Autograd(
+            lambda x: model.logits(model.module(x)), model.parameters(part), model.logits.task.loss
+        )
         return operations(lambda: gradients(x, y)) if model.parameters(part) else 0.0
 
     with seeded(0), _unfused(), users_code(InputError, "the model cannot be trained"):

@@ -70,7 +70,7 @@ def make_module(model: ModelSettings, sample_shape: tuple[int, ...], classes: in
         return nn.Sequential(*(getattr(nn, layer.name)(*layer.arguments) for layer in stack))
     name = name_of(model.factory)
     with users_code(InputError, f"model.factory {name} failed"):
-        module = _call(_function(model.factory), sample_shape, classes)
+        module = _call(function_of(model.factory), sample_shape, classes)
     if not isinstance(module, nn.Module):
         raise InputError(f"model.factory {name} returned {type(module).__name__}, not a torch.nn.Module")
     return module.float()
@@ -78,7 +78,7 @@ def make_module(model: ModelSettings, sample_shape: tuple[int, ...], classes: in
 
 def takes_classes(model: ModelSettings) -> bool:
     """Whether the model is told how many classes the data have."""
-    return model.factory is None or "classes" in _meanings(_function(model.factory)).values()
+    return model.factory is None or "classes" in _meanings(function_of(model.factory)).values()
 
 
 def check_not_reused(parameters: Sequence[Tensor]) -> None:
@@ -88,7 +88,7 @@ def check_not_reused(parameters: Sequence[Tensor]) -> None:
     _USED_PARAMETERS.update(dict.fromkeys(parameters))
 
 
-def _function(factory: Factory) -> Callable[..., Any]:
+def function_of(factory: Factory) -> Callable[..., Any]:
     return load_function(factory) if isinstance(factory, str) else factory
 
 

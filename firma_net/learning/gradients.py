@@ -1,4 +1,4 @@
-"""A batch's gradients of cross-entropy: by the dense fast path where it applies, and else by autograd."""
+"""A batch's gradients: by the dense fast path where it applies, and else by autograd."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from firma_net.learning import kernels
 from firma_net.learning.dense import dense_gradients
 from firma_net.learning.outputs import Logits
+from firma_net.learning.tasks import Loss
 
 
 class Gradients(Protocol):
-    """Computes a batch's logits, and the gradients of its mean cross-entropy."""
+    """Computes a batch's logits, and the gradients of its mean loss."""
 
     # Whether the module's own code runs. That code may depend on the training mode, draw random numbers,
     # replace its parameters, and need autograd.
@@ -34,15 +35,19 @@ def stack_of(module: nn.Module) -> list[nn.Module]:
 
 
 def gradients_of(
-    layers: list[nn.Module], parameters: list[Tensor], example: Tensor, logits: Logits | None = None
+    layers: list[nn.Module],
+    parameters: list[Tensor],
+    example: Tensor,
+    logits: Logits | None = None,
+    loss: Loss | None = None,
 ) -> Gradients:
     """The fastest implementation that is correct for `layers` on inputs like `example`.
 
-    `logits` extracts the logits from the last layer's output.
+    `logits` extracts the logits from the last layer's output. Without a `loss`, it is plain cross-entropy.
     """
     single_logit = logits is not None and logits.width <= 1
     has_hooks = any(map(_has_hooks, layers))
-    if not single_logit and not has_hooks and (dense := dense_gradients(layers, parameters, example)):
+    if not (single_logit or has_hooks or loss) and (dense := dense_gradients(layers, parameters, example)):
         return dense
     steps = [
         _fast_linear(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer
@@ -54,7 +59,7 @@ def gradients_of(
         steps.insert(0, lambda x: torch.empty_like(x, memory_format=torch.channels_last).copy_(x))
     if logits:
         steps.append(logits)
-    return Autograd(lambda x: reduce(lambda x, step: step(x), steps, x), parameters)
+    return Autograd(lambda x: reduce(lambda x, step: step(x), steps, x), parameters, loss)
 
 
 def _fast_linear(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
@@ -96,15 +101,18 @@ class Autograd:
 
     calls_module = True
 
-    def __init__(self, forward: Callable[[Tensor], Tensor], parameters: list[Tensor]) -> None:
+    def __init__(
+        self, forward: Callable[[Tensor], Tensor], parameters: list[Tensor], loss: Loss | None = None
+    ) -> None:
         self._forward, self._parameters = forward, parameters
+        self._loss: Loss = loss or nn.functional.cross_entropy
 
     @torch.no_grad()
     def scores(self, x: Tensor) -> Tensor:
         return self._forward(x)
 
     def __call__(self, x: Tensor, y: Tensor) -> Sequence[Tensor | None]:
-        loss = nn.functional.cross_entropy(self._forward(x), y)
+        loss = self._loss(self._forward(x), y)
         if not loss.requires_grad:
             return [None] * len(self._parameters)
         found: Sequence[Tensor | None] = torch.autograd.grad(loss, self._parameters, allow_unused=True)

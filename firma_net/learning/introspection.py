@@ -18,16 +18,27 @@ from firma_net.learning.samples import SampleTensors
 from firma_net.settings import nearest
 
 
+def pass_by_keyword(module: nn.Module, names: tuple[str, ...]) -> None:
+    """The module then takes a batch's stacked inputs as keyword arguments, such as `attention_mask`."""
+
+    def unstack(_: nn.Module, inputs: tuple[Tensor, ...], __: object) -> tuple[tuple[()], dict[str, Tensor]]:
+        return (), {name: part.contiguous() for name, part in zip(names, inputs[0].unbind(1), strict=True)}
+
+    module.register_forward_pre_hook(unstack, with_kwargs=True)
+
+
 def find_example_input(module: nn.Module, shards: Shards) -> tuple[Tensor, Logits]:
     """Finds a batch that the module accepts: in the samples' own shape, flattened, or with a channel axis."""
     shape, dtypes = shards.sample_shape, _input_types(module, shards)
     failures: dict[str, str] = {}  # keyed by cause, so that each is reported once
-    for attempt in dict.fromkeys([shape, (math.prod(shape),), (1, *shape)]):
+    for attempt in dict.fromkeys(
+        [shape] if shards.input_names else [shape, (math.prod(shape),), (1, *shape)]
+    ):
         for dtype in dtypes:
             x = _example(shards, attempt, dtype)
             try:
                 with users_code(InputError, f"the model fails on {dtype} samples of shape {attempt}"):
-                    return x, Logits(module, module(x.clone()), len(x), len(shards.classes))
+                    return x, Logits(module, module(x.clone()), len(x), shards)
             except InputError as failure:
                 if len(attempt) <= len(shape) and dtype == dtypes[0]:
                     failures.setdefault(str(failure).splitlines()[-1], str(failure))

@@ -55,8 +55,11 @@ def adam_(
     step: Tensor,
     rate: float,
     beta: float,
+    weight_decay: float,
+    *,
+    decoupled: bool,
 ) -> None:
-    torch._fused_adam_(
+    (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
         weights,
         gradients,
         means,
@@ -67,14 +70,19 @@ def adam_(
         beta1=beta,
         beta2=0.999,
         eps=1e-8,
-        weight_decay=0.0,
+        weight_decay=weight_decay,
         amsgrad=False,
         maximize=False,
     )
 
 
 def sgd_(
-    weights: list[Tensor], gradients: list[Tensor], velocities: list[Tensor], rate: float, momentum: float
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    velocities: list[Tensor],
+    rate: float,
+    momentum: float,
+    weight_decay: float,
 ) -> None:
     torch._fused_sgd_(
         weights,
@@ -82,9 +90,23 @@ def sgd_(
         velocities if momentum else [],
         lr=rate,
         momentum=momentum,
-        weight_decay=0.0,
+        weight_decay=weight_decay,
         dampening=0.0,
         nesterov=False,
         maximize=False,
         is_first_step=False,
     )
+
+
+def add_scaled_difference(
+    gradients: list[Tensor], weights: list[Tensor], anchors: list[Tensor], scale: float
+) -> list[Tensor]:
+    """gradients + scale · (weights − anchors), contiguous."""
+    sums = torch._foreach_add(gradients, torch._foreach_sub(weights, anchors), alpha=scale)
+    return [each.contiguous() for each in sums]
+
+
+def clipped(gradients: list[Tensor], most: float) -> list[Tensor]:
+    """As `clip_grad_norm_` leaves them."""
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    return list(torch._foreach_mul(gradients, (most / (norm + 1e-6)).clamp(max=1)))

@@ -5,6 +5,7 @@ result in any worker and after any other job.
 """
 
 import io
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -20,16 +21,19 @@ from firma_net.data.shards import Rows, Shards
 from firma_net.errors import RunError
 from firma_net.learning.factory import seeded, users_code
 from firma_net.learning.gradients import Gradients, gradients_of, stack_of
+from firma_net.learning.losses import loss_of
 from firma_net.learning.memory import PARTS, Moments, RunMemory, VectorLayout
 from firma_net.learning.model import Model
 from firma_net.learning.norms import PairedGradients, needs_pairs
 from firma_net.learning.optimizer import FusedOptimizer
 from firma_net.learning.samples import SampleTensors
+from firma_net.learning.scoring import score
 from firma_net.learning.trainer import Part, Phase, Training, Vector
 from firma_net.learning.worker_config import WorkerConfig
+from firma_net.results.score_kinds import Scores
 from firma_net.streams import derive_seed, stream
 
-EVALUATION_BATCH = 256
+FROZEN_BYTES = 10**8  # a saved model leaves out more frozen weights than this, which its factory makes again
 FEATURE_BYTES = 256 << 20  # the limit for caching a frozen extractor's output
 
 
@@ -38,13 +42,19 @@ class Learner:
         self._config, self._file = config, file
         self._model = model = Model(config.model, shards, config.seed, device)
         shape, dtype = tuple(model.example.shape[1:]), model.example.dtype
+        self._shards, self._task, self._loss = (
+            shards,
+            model.logits.task,
+            loss_of(config.training, shards, model),
+        )
         self._train, self._test = (
-            SampleTensors(shards, replace(split, y=model.class_columns[split.y]), shape, dtype, device)
+            SampleTensors(shards, split, shape, dtype, device, self._task.targets(split, model.class_columns))
             for split in (shards.train, shards.test)
         )
         layers, example = stack_of(model.module), model.example.to(device)
         self._gradients = {
-            part: gradients_of(layers, model.parameters(part), example, model.logits) for part in PARTS
+            part: gradients_of(layers, model.parameters(part), example, model.logits, self._loss)
+            for part in PARTS
         }
         self._paired = needs_pairs(model.module)
         if self._paired:
@@ -56,7 +66,7 @@ class Learner:
         self._features: Gradients | None = None
         model.train("head")
         cut = next((depth for depth, layer in enumerate(layers) if _learning(layer)), 0)
-        if cut and not self._paired:
+        if cut and not self._paired and not shards.train.redraw:
             frozen = gradients_of(layers[:cut], [], example)
             with seeded(0):
                 features = frozen.scores(example.clone())
@@ -64,9 +74,11 @@ class Learner:
             if isinstance(features, Tensor) and features[0].nbytes * most <= FEATURE_BYTES:
                 self._features = frozen
                 self._gradients["head"] = gradients_of(
-                    layers[cut:], model.parameters("head"), features, model.logits
+                    layers[cut:], model.parameters("head"), features, model.logits, self._loss
                 )
-        self._calls_module = any(each.calls_module for each in self._gradients.values())
+        self._calls_module = bool(shards.train.redraw) or any(
+            g.calls_module for g in self._gradients.values()
+        )
 
     @cached_property
     def _memory(self) -> RunMemory:
@@ -98,7 +110,7 @@ class Learner:
                 shuffles = stream(self._config.seed, "shuffle", client, stream_key, index)
                 self._fit(client, phase, moments, shuffles)
             trained, rows = model.weights(), self._train.rows[client]
-            accuracy = self._accuracy(self._train, rows) if training.measure_accuracy else 0.0
+            accuracy = self._training_accuracy(rows) if training.measure_accuracy else 0.0
             if np.isnan(accuracy) or not np.isfinite(trained).all():
                 for part in PARTS:
                     memory.forget(client, part)
@@ -108,27 +120,43 @@ class Learner:
                 counters[name][...] = counter
             return accuracy, False
 
-    def evaluate(self, slot: int, clients: Sequence[int], tuning: Phase | None, pooled: bool) -> list[float]:
-        model, weights, accuracies = self._model, self._memory.slot(slot), []
-        model.load(weights, model.layout.counters)
+    def evaluate(self, slot: int, clients: Sequence[int], tuning: Phase | None, pooled: bool) -> list[Scores]:
+        weights, scores = self._memory.slot(slot), []
+        self._model.load(weights, self._model.layout.counters)
         with users_code(RunError, "the model failed in scoring"):
             for client in clients:
                 with self._running("scoring", client):
                     if tuning:
-                        model.load(weights, model.layout.counters)
-                        shuffles = stream(self._config.seed, "tuning", client)
-                        self._fit(client, tuning, self._fresh(tuning.part), shuffles)
-                        if not np.isfinite(model.weights()).all():
-                            model.load(weights, model.layout.counters)
+                        self._tune(client, weights, tuning)
                     rows = np.arange(len(self._test)) if pooled else self._test.rows[client]
-                    accuracies.append(self._accuracy(self._test, rows))
-        return accuracies
+                    scores.append(self._score(self._test, rows) if len(rows) else Scores())
+        return scores
 
-    def state_dict(self, slot: int, client: int) -> bytes:
+    def state_dict(self, slot: int, client: int, tuning: Phase | None) -> bytes:
+        """Of the model that `evaluate` scores, with the client's own counters."""
+        module = self._model.module
         self._model.load(self._memory.slot(slot), self._memory.counters(client))
-        state = {name: tensor.cpu().clone() for name, tensor in self._model.module.state_dict().items()}
+        if tuning:
+            with self._running("scoring", client):
+                self._tune(client, self._memory.slot(slot), tuning)
+        frozen = {
+            name: p for name, p in module.named_parameters(remove_duplicate=False) if self._model.is_frozen(p)
+        }
+        left_out = (
+            frozen if sum(parameter.nbytes for parameter in set(frozen.values())) > FROZEN_BYTES else ()
+        )
+        state = {
+            name: tensor.cpu().clone() for name, tensor in module.state_dict().items() if name not in left_out
+        }
         torch.save(state, file := io.BytesIO())
         return file.getvalue()
+
+    def _tune(self, client: int, weights: Vector, tuning: Phase) -> None:
+        model = self._model
+        model.load(weights, model.layout.counters)
+        self._fit(client, tuning, self._fresh(tuning.part), stream(self._config.seed, "tuning", client))
+        if not np.isfinite(model.weights()).all():
+            model.load(weights, model.layout.counters)
 
     def _fresh(self, part: Part) -> Moments:
         moments = Moments(self._scratch, self._model.layout.size(part))
@@ -143,40 +171,69 @@ class Learner:
         if self._calls_module:
             self._model.train(phase.part)
         keys, inputs = self._inputs(rows, phase.part)
-        for _ in range(phase.epochs):
-            order = shuffles.permutation(len(rows))
-            labels = self._train.y(rows[order]).split(size)  # type: ignore[no-untyped-call]
-            for batch, y in zip(self._batches(keys[order], size), labels, strict=True):
-                found = gradients(inputs(batch), y)
-                if self._calls_module:
-                    self._model.restore_views()
-                optimizer.step(found)
+
+        def epochs() -> Iterator[tuple[Rows, Tensor]]:
+            for _ in itertools.count() if phase.steps else range(phase.epochs):
+                order = shuffles.permutation(len(rows))
+                targets = self._train.y(rows[order]).split(size)  # type: ignore[no-untyped-call]
+                yield from zip(self._batches(keys[order], size), targets, strict=True)
+
+        for batch, y in itertools.islice(epochs(), phase.steps):
+            found = gradients(inputs(batch), y)
+            if self._calls_module:
+                self._model.restore_views()
+            optimizer.step(found)
         optimizer.save()
 
     def _inputs(self, rows: Rows, part: Part) -> tuple[Rows, Callable[[Rows], Tensor]]:
         """Returns a key for each row, and a function from keys to the input of the layers being trained."""
         if part != "head" or not self._features:
-            return rows, self._train.x
-        features = self._scores(self._features, self._train, rows).contiguous()
+            return rows, self._train.x_anew if self._train.split.redraw else self._train.x
+        batches = self._scoring_batches(rows)
+        features = torch.cat([self._features.scores(self._train.x(some)) for some in batches]).contiguous()
 
         def cached_features(keys: Rows) -> Tensor:
             return features.index_select(0, torch.as_tensor(keys, device=features.device))
 
         return np.arange(len(rows)), cached_features
 
-    def _accuracy(self, samples: SampleTensors, rows: Rows) -> float:
+    def _score(self, samples: SampleTensors, rows: Rows) -> Scores:
+        own_loss = self._loss if self._config.training.loss else None
+        kept, loss = [], 0.0
+        for outputs, targets in self._outputs(samples, rows):
+            kept.append(self._task.for_scoring(outputs, targets))
+            if own_loss:
+                loss += float(own_loss(outputs, targets)) * len(targets) / len(rows)
+        scores = score(
+            torch.cat(kept).cpu().numpy(), self._shards, samples.split, rows, self._model.class_columns
+        )
+        if own_loss and not scores.diverged:
+            return replace(scores, values=scores.values | {"loss": loss}, diverged=not math.isfinite(loss))
+        return scores
+
+    def _training_accuracy(self, rows: Rows) -> float:
+        """NaN if the outputs are not finite. A regression gives its explained share of the variance."""
+        if self._shards.task == "classification":  # without the other scores, which take longer
+            batches = list(self._outputs(self._train, rows))
+            logits, targets = (torch.cat(parts).cpu().numpy() for parts in zip(*batches, strict=True))
+            is_finite = np.isfinite(logits.max(axis=1)).all()
+            return int(np.count_nonzero(logits.argmax(1) == targets)) / len(rows) if is_finite else np.nan
+        if (scores := self._score(self._train, rows)).diverged:
+            return np.nan
+        unexplained = (scores.values.get("rmse", math.inf) / self._shards.target_scale) ** 2
+        return scores.values.get("accuracy", max(1 - unexplained, 0.0))
+
+    def _outputs(self, samples: SampleTensors, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         if self._calls_module:
             self._model.evaluate()
-        scores = self._scores(self._gradients["whole"], samples, rows).cpu().numpy()
-        if not np.isfinite(scores.max(axis=1)).all():  # a masked class may score minus infinity
-            return np.nan
-        return int(np.count_nonzero(scores.argmax(1) == samples.labels[rows])) / len(rows)
+        for some in self._scoring_batches(rows):
+            yield self._gradients["whole"].scores(samples.x(some)), samples.y(some)
 
-    def _scores(self, layers: Gradients, samples: SampleTensors, rows: Rows) -> Tensor:
-        size = EVALUATION_BATCH
+    def _scoring_batches(self, rows: Rows) -> Iterator[Rows]:
+        size = self._task.scoring_batch
         if self._paired:  # batches of equal size, since a short last one would have poor statistics
             size = math.ceil(len(rows) / math.ceil(len(rows) / size))
-        return torch.cat([layers.scores(samples.x(some)) for some in self._batches(rows, size)])
+        return self._batches(rows, size)
 
     def _running(self, *purpose: str | int) -> AbstractContextManager[object]:
         """Seeds the generators for the module's code. If none runs, autograd can be turned off instead."""

@@ -51,7 +51,7 @@ class Moments:
 
     def use_for(self, optimizer: str) -> Vector:
         """SGD's one state vector or Adam's two. They are reset if another optimiser used the block last."""
-        count = 2 if optimizer == "adam" else 1
+        count = 1 if optimizer == "sgd" else 2
         if self.header[1] != count:
             self.header[:] = 0, count
             self.vectors[:count] = 0

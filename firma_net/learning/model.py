@@ -23,7 +23,9 @@ class Model:
 
     def __init__(self, settings: ModelSettings, shards: Shards, seed: int, device: torch.device) -> None:
         with seeded(derive_seed(seed, "first weights")):
-            self.module = make_module(settings, shards.sample_shape, len(shards.classes)).cpu().eval()
+            self.module = make_module(settings, shards.sample_shape, shards.outputs).cpu().eval()
+            if shards.input_names:
+                introspection.pass_by_keyword(self.module, shards.input_names)
             # Lazy layers get their weights here.
             self.example, self.logits = introspection.find_example_input(self.module, shards)
             self._frozen_norms = introspection.frozen_norms(self.module)
@@ -70,6 +72,9 @@ class Model:
 
     def parameters(self, part: Part) -> list[Tensor]:
         return self._parts[part]
+
+    def is_frozen(self, parameter: Tensor) -> bool:
+        return not any(parameter is each for each in self._trainable)
 
     def load(self, vector: Vector, counters: dict[str, NDArray[Any]]) -> None:
         self.restore_views()

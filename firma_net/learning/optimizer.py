@@ -1,4 +1,4 @@
-"""Adam and SGD with momentum, as in `torch.optim`, with their state in flat vectors."""
+"""Adam, AdamW and SGD with momentum, as in `torch.optim`, with their state in flat vectors."""
 
 from collections.abc import Sequence
 
@@ -37,17 +37,18 @@ class FusedOptimizer:
             return
         if len(present) < len(gradients):
             tensors = [[t for t, g in zip(row, gradients, strict=True) if g is not None] for row in tensors]
-        if self._phase.proximal:
-            drift = torch._foreach_sub(tensors[0], tensors[-1])
-            pulled = torch._foreach_add(present, drift, alpha=self._phase.proximal)
-            present = [gradient.contiguous() for gradient in pulled]
-        rate, momentum = self._phase.learning_rate, self._phase.momentum
+        phase = self._phase
+        if phase.proximal:
+            present = kernels.add_scaled_difference(present, tensors[0], tensors[-1], phase.proximal)
+        if phase.clip:
+            present = kernels.clipped(present, phase.clip)
         self._steps += 1
-        if self._phase.optimizer == "adam":
-            steps = self._steps_tensor.fill_(self._steps)
-            kernels.adam_(tensors[0], present, tensors[1], tensors[2], steps, rate, momentum)
+        rates = phase.learning_rate, phase.momentum, phase.weight_decay
+        if phase.optimizer == "sgd":
+            kernels.sgd_(tensors[0], present, tensors[1], *rates)
         else:
-            kernels.sgd_(tensors[0], present, tensors[1], rate, momentum)
+            steps, decoupled = self._steps_tensor.fill_(self._steps), phase.optimizer == "adamw"
+            kernels.adam_(tensors[0], present, tensors[1], tensors[2], steps, *rates, decoupled=decoupled)
 
     def save(self) -> None:
         self._moments.steps[0] = self._steps

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from firma_net.data.shards import Rows, Shards
@@ -13,17 +12,19 @@ from firma_net.errors import InputError
 from firma_net.learning.autograd_graph import final_activation, parameter_distances
 from firma_net.learning.factory import takes_classes
 from firma_net.learning.settings import ModelSettings
+from firma_net.learning.tasks import TASKS
 
 OutputKey = str | int | None  # of a value in a module's output; None for the output itself
 
 
 class Logits:
-    """Reads a module's output as float32 logits of shape (batch, columns)."""
+    """Reads a module's output as float32 logits, or a regression's values, in the task's shape."""
 
-    def __init__(self, module: nn.Module, output: object, samples: int, classes: int) -> None:
+    def __init__(self, module: nn.Module, output: object, samples: int, shards: Shards) -> None:
         """`output` is what the module returned in evaluation mode."""
-        self._module, self._samples, self._classes = module, samples, classes
-        key = self._find(output, _candidates(output, samples))
+        self._module, self._samples, self._classes = module, samples, shards.outputs
+        self.task = TASKS[shards.task](shards)
+        key = self._find(output, self._candidates(output))
         self._keys = {False: key, True: key}  # by `module.training`
         scores = _entries(output)[key]
         self.width = _width(scores)
@@ -32,7 +33,7 @@ class Logits:
 
     def add_training_output(self, output: object) -> None:
         """In training, a module may return more, such as the scores of an auxiliary head."""
-        candidates = _candidates(output, self._samples)
+        candidates = self._candidates(output)
         candidates = {key: scores for key, scores in candidates.items() if _width(scores) == self.width}
         same = {
             key: scores
@@ -45,15 +46,32 @@ class Logits:
 
     def __call__(self, output: object) -> Tensor:
         scores = output if isinstance(output, Tensor) else _entries(output)[self._keys[self._module.training]]
-        logits = scores.float().reshape(-1, self.width)  # `squeeze()` drops the axis of a batch of one
-        # Cross-entropy of (0, z) is the binary cross-entropy of z.
-        return torch.cat([torch.zeros_like(logits), logits], dim=1) if self.width == 1 else logits
+        if not self.task.has_positions:
+            scores = scores.reshape(-1, self.width)  # `squeeze()` drops the axis of a batch of one
+        return self.task.shape(scores.float())
+
+    def _candidates(self, output: object) -> dict[OutputKey, Tensor]:
+        """The values that have one row of numbers for each sample, or for each of its positions."""
+        return {
+            key: value
+            for key, value in _entries(output).items()
+            if isinstance(value, Tensor)
+            and value.is_floating_point()
+            and value.shape[:1] == (self._samples,)
+            and (value.ndim == 3 if self.task.has_positions else math.prod(value.shape[2:]) == 1)
+        }
 
     def _find(self, output: object, candidates: dict[OutputKey, Tensor]) -> OutputKey:
         if not candidates:
+            what = (
+                f"one score for each of the {self._classes} classes"
+                if self.task.predicts_classes
+                else "one number"
+            )
+            shape = f"({self._samples}, {'positions, ' if self.task.has_positions else ''}{self._classes})"
             raise InputError(
-                f"the model must return one score for each of the {self._classes} classes: a tensor of shape "
-                f"{(self._samples, self._classes)} for {self._samples} samples, not {_describe(output)}"
+                f"the model must return {what}: a tensor of shape {shape} for {self._samples} samples, "
+                f"not {_describe(output)}"
             )
         if "logits" in candidates:
             return "logits"
@@ -73,7 +91,13 @@ class Logits:
 
 
 def check_logits(logits: Logits, shards: Shards) -> None:
-    classes = len(shards.classes)
+    classes = shards.outputs
+    if not logits.task.predicts_classes:
+        if logits.width != 1:
+            raise InputError(
+                f"for a regression the model must return one number a sample, not {logits.width}"
+            )
+        return
     if logits.activation:
         raise InputError(
             f"the model ends in {logits.activation}, so it returns probabilities. The loss takes logits and "
@@ -89,7 +113,7 @@ def check_logits(logits: Logits, shards: Shards) -> None:
 def class_columns(width: int, shards: Shards, model: ModelSettings) -> Rows:
     """Each class's logit column. A model with extra columns may be pretrained, so labels keep their value."""
     classes, values = len(shards.classes), shards.label_values()
-    if width <= classes:
+    if width <= classes or shards.task != "classification":
         return np.arange(classes)
     if values and min(values) >= 0 and max(values) < width:
         return np.array(values)
@@ -114,20 +138,8 @@ def _entries(output: object) -> Mapping[Any, Any]:
     return dict(enumerate(output)) if isinstance(output, tuple | list) else {}
 
 
-def _candidates(output: object, samples: int) -> dict[OutputKey, Tensor]:
-    """The values that have one row of numbers for each sample."""
-    return {
-        key: value
-        for key, value in _entries(output).items()
-        if isinstance(value, Tensor)
-        and value.is_floating_point()
-        and value.shape[:1] == (samples,)
-        and math.prod(value.shape[2:]) == 1
-    }
-
-
 def _width(scores: Tensor) -> int:
-    return math.prod(scores.shape[1:])
+    return scores.shape[2] if scores.ndim == 3 and scores.shape[2] > 1 else math.prod(scores.shape[1:])
 
 
 def _describe(output: object) -> str:

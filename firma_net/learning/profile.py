@@ -1,6 +1,7 @@
 """Finds a model's sizes and operation counts. Only a factory's model needs torch for that."""
 
 from firma_net.data.shards import Shards
+from firma_net.errors import InputError
 from firma_net.learning.builtin import layers
 from firma_net.learning.settings import ModelSettings
 from firma_net.learning.trainer import ModelProfile
@@ -21,7 +22,9 @@ def profile_model(model: ModelSettings, shards: Shards | None) -> ModelProfile:
         from firma_net.learning.counting import count
 
         return count(model, shards)
-    *extractor, head = layers(model, shards.sample_shape, len(shards.classes))
+    if shards.task == "next-token" or shards.input_names:
+        raise InputError("no built-in model reads tokens; give your own with model.factory")
+    *extractor, head = layers(model, shards.sample_shape, shards.outputs)
     products = [layer.operations for layer in (*extractor, head) if layer.operations]
     forward = sum(products)
     # A layer's weight gradient and input gradient each cost one forward pass. The first layer has no input

@@ -1,7 +1,10 @@
 """Rows of a data set, as the tensors that a model sees."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from firma_net.data.shards import Rows, Shards, Split
@@ -15,10 +18,11 @@ class SampleTensors:
         shape: tuple[int, ...],
         dtype: torch.dtype,
         device: torch.device,
+        targets: NDArray[Any] | None = None,
     ) -> None:
         assert split.x is not None
-        self.rows = split.rows
-        self.labels, self._x = split.y, split.x.reshape(-1, *shape)
+        self.split, self.rows = split, split.rows
+        self._targets, self._x = split.y if targets is None else targets, split.x.reshape(-1, *shape)
         self._device, self._on_gpu, self._dtype = device, device.type != "cpu", dtype
         self._scaling = []
         if shards.scale is not None and dtype.is_floating_point:
@@ -27,10 +31,18 @@ class SampleTensors:
                 self._scaling.append(torch.tensor(spread, dtype=torch.float32, device=device))
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self._targets)
 
     def x(self, rows: Rows) -> Tensor:
-        x = torch.from_numpy(self._x.take(rows, axis=0))
+        return self._tensor(self._x.take(rows, axis=0))
+
+    def x_anew(self, rows: Rows) -> Tensor:
+        """Read from their Dataset again, through its random transforms."""
+        assert self.split.redraw
+        return self._tensor(self.split.redraw(rows).astype(self._x.dtype).reshape(-1, *self._x.shape[1:]))
+
+    def _tensor(self, samples: NDArray[Any]) -> Tensor:
+        x = torch.from_numpy(samples)
         if self._on_gpu:
             x = x.to(self._device)
         if not self._scaling:
@@ -40,4 +52,4 @@ class SampleTensors:
         return torch.addcmul(shift, x, scale, out=x)
 
     def y(self, rows: Rows) -> Tensor:
-        return torch.from_numpy(self.labels[rows]).to(self._device)
+        return torch.from_numpy(self._targets[rows]).to(self._device)

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from firma_net.learning.trainer import OptimizerName, Schedule
 from firma_net.settings import Caseless, Count, Number, Settings, one_or_many, resolve_function
 
 Factory = str | Callable[..., Any]
@@ -31,6 +32,12 @@ def _factory(value: object, info: ValidationInfo) -> Factory:
     if not isinstance(value, str):
         raise ValueError("expected file.py:function, or a function that returns a new model")
     return resolve_function(value, info)
+
+
+def _loss(value: object, info: ValidationInfo) -> Factory:
+    if not callable(value) and not isinstance(value, str):
+        raise ValueError("expected file.py:function, or from Python a function")
+    return value if callable(value) else resolve_function(value, info)
 
 
 def name_of(factory: Factory) -> str:
@@ -57,6 +64,9 @@ LayerNames = Annotated[tuple[LayerName, ...], one_or_many(str | int, list[str | 
 FactoryField = Annotated[
     Factory, PlainValidator(_factory, json_schema_input_type=str), PlainSerializer(name_of, when_used="json")
 ]
+LossField = Annotated[
+    Factory, PlainValidator(_loss, json_schema_input_type=str), PlainSerializer(name_of, when_used="json")
+]
 _SCIENTIFIC = BeforeValidator(_number, json_schema_input_type=float | str)
 
 
@@ -67,7 +77,8 @@ class ModelSettings(Settings):
         None, description="A built-in model: mlp (the default) or cnn."
     )
     hidden: Annotated[Widths, one_or_many(str | int, Widths | int)] | None = Field(
-        None, description="Widths of the dense layers before the head: [256, 256, 128], or [128] in the cnn."
+        None,
+        description="Widths of the dense layers before the head: [256, 256, 128], [128] in the cnn, or [].",
     )
     layer_norm: bool | None = Field(
         None, description="LayerNorm after each hidden layer, except the last of several; true by default."
@@ -94,9 +105,8 @@ class ModelSettings(Settings):
             for key in keys:
                 if way not in ways and getattr(self, key) is not None:
                     raise ValueError(f"'{key}' would do nothing here; it goes with '{way}'")
-        for key in ("hidden", "private"):
-            if getattr(self, key) == ():
-                raise ValueError(f"'{key}' needs at least one layer")
+        if self.private == ():
+            raise ValueError("'private' needs at least one layer")
         defaults: dict[str, object] = {}
         if ways == ["kind"]:
             defaults = {"kind": "mlp", "hidden": _HIDDEN[self.kind or "mlp"], "layer_norm": True}
@@ -110,19 +120,47 @@ class ModelSettings(Settings):
         return {key: value for key, value in write(self).items() if value is not None}
 
 
-class TrainingSettings(Settings):
-    unsupported_keys = dict.fromkeys(
-        ("loss", "loss_function", "loss_fn", "criterion"),
-        "the loss cannot be chosen: it is cross-entropy on the model's logits, binary for a single logit",
-    )
+Optimizer = Annotated[OptimizerName, Caseless]
+LearningRate = Annotated[Number, Field(gt=0)]
+WeightDecay = Annotated[Number, Field(ge=0)]
+RateSchedule = Annotated[Schedule, Caseless]
+Clip = Annotated[Number, Field(gt=0)]
+Steps = Annotated[Count, Field(ge=1, le=10**7)]
+ClassName = Annotated[str, BeforeValidator(str, json_schema_input_type=str | float | bool)]
 
+
+def _for_all(what: str) -> Any:
+    """Such a key is copied into each protocol's entry, so a dumped scenario has it there instead."""
+    return Field(None, exclude=True, description=f"The {what} of every protocol whose entry gives none.")
+
+
+class TrainingSettings(Settings):
     batch_size: Count = Field(
         64, ge=1, le=10**7, description="Samples a step. An epoch's short last batch is kept."
     )
-    # These two are copied into each protocol's entry, so a dumped scenario has them there instead.
-    optimizer: Annotated[Literal["adam", "sgd"], Caseless] | None = Field(
-        None, exclude=True, description="The optimiser of every protocol whose entry names none."
+    loss: LossField | None = Field(
+        None, description="file.py:function, from a batch's outputs and targets to its mean loss."
     )
-    learning_rate: Annotated[Number, Field(gt=0)] | None = Field(
-        None, exclude=True, description="The learning rate of every protocol whose entry gives none."
+    class_weights: Literal["balanced"] | dict[ClassName, Annotated[Number, Field(gt=0)]] | None = Field(
+        None, description="Each class's weight in the loss: balanced, or by name, with 1 for the others."
     )
+    optimizer: Optimizer | None = _for_all("optimiser")
+    learning_rate: LearningRate | None = _for_all("learning rate")
+    weight_decay: WeightDecay | None = _for_all("weight decay")
+    schedule: RateSchedule | None = _for_all("rate's schedule")
+    clip: Clip | None = _for_all("gradient clipping")
+    steps: Steps | None = _for_all("local steps")
+
+    @model_validator(mode="after")
+    def _one_loss(self) -> Self:
+        if self.loss and self.class_weights:
+            raise ValueError(
+                "`class_weights` would do nothing beside your own `loss`; weigh the classes in that"
+            )
+        return self
+
+    @property
+    def for_protocols(self) -> dict[str, Any]:
+        """The keys that were given for every protocol."""
+        common = (key for key, field in type(self).model_fields.items() if field.exclude)
+        return {key: value for key in common if (value := getattr(self, key)) is not None}

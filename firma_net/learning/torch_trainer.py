@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from firma_net.errors import InputError
 from firma_net.learning.memory import PARTS, RunMemory
 from firma_net.learning.trainer import Part, Phase, Trained, Training, Vector, Weights
 from firma_net.learning.worker_pool import Job, WorkerPool
+from firma_net.results.score_kinds import Scores
 
 MAX_CLIENTS_PER_JOB = 128
 
@@ -57,9 +57,11 @@ class TorchTrainer:
 
     def evaluate(
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
-    ) -> Future[list[float]]:
+    ) -> Future[list[Scores]]:
         copies = 1
-        if pooled and not tuning:  # all clients would get the same result, so one is evaluated
+        if (
+            pooled or self._shards.test_is_central
+        ) and not tuning:  # all clients would get the same result, so one is evaluated
             clients, copies = clients[:1], len(clients)
         size = min(len(clients) // (2 * self._pool.size) + 1, MAX_CLIENTS_PER_JOB)
         train, test, fill, parts = self._shards.train, self._shards.test, self._filler(weights), []
@@ -101,10 +103,11 @@ class TorchTrainer:
         for key, target in targets.items():
             target[...] = state[key]
 
-    def save_model(self, client: int, weights: Weights, path: Path) -> None:
-        """Write the module's `state_dict`, frozen parameters included."""
-        job = Job(self._run, "state_dict", (client,), fill=self._filler(weights))
-        path.write_bytes(self._pool.submit(job).result())
+    def state_dict(self, client: int, weights: Weights, tuning: Phase | None = None) -> bytes:
+        """The module's `state_dict`, as `torch.save` writes it."""
+        job = Job(self._run, "state_dict", (client, tuning), fill=self._filler(weights))
+        saved: bytes = self._pool.submit(job).result()
+        return saved
 
     def _filler(self, weights: Weights) -> Callable[[int], None]:
         pieces, size = (weights.shared, weights.private), len(self._first_weights)
@@ -121,14 +124,14 @@ class TorchTrainer:
         return fill
 
 
-def _joined(parts: list[Future[list[float]]], copies: int) -> Future[list[float]]:
-    whole: Future[list[float]] = Future()
+def _joined(parts: list[Future[list[Scores]]], copies: int) -> Future[list[Scores]]:
+    whole: Future[list[Scores]] = Future()
 
     def settle(_: object = None) -> None:
         if all(part.done() for part in parts):
             with suppress(InvalidStateError):  # cancelled, or two parts ended at once
                 try:
-                    whole.set_result([accuracy for part in parts for accuracy in part.result()] * copies)
+                    whole.set_result([scores for part in parts for scores in part.result()] * copies)
                 except Exception as error:
                     whole.set_exception(error)
 

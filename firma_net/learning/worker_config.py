@@ -50,17 +50,18 @@ def pickled(value: WorkerConfig | ModelSettings) -> bytes:
                 return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
-    factory = (value.model if isinstance(value, WorkerConfig) else value).factory
-    module = inspect.getmodule(factory) if callable(factory) else None
+    code = [value.model.factory, value.training.loss] if isinstance(value, WorkerConfig) else [value.factory]
+    modules = {inspect.getmodule(each) for each in code if callable(each)}
     with _BY_VALUE, ExitStack() as undo:
-        if module and not _importable(module):
+        for module in (module for module in modules if module and not _importable(module)):
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
             Pickler(file := io.BytesIO()).dump(value)
             return file.getvalue()
         except Exception as error:
-            raise InputError(f"model.factory holds something that cannot be copied: {error}") from error
+            what = "model.factory" if isinstance(value, ModelSettings) else "training.loss or a Dataset"
+            raise InputError(f"{what} holds something that cannot be copied: {error}") from error
 
 
 def _importable(module: ModuleType) -> bool:

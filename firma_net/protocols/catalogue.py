@@ -31,23 +31,58 @@ from firma_net.user_code import code_version, load_function
 class Definition:
     function: Callable[[Node, Any], Coroutine[Any, Any, None]]
     options: type[Options]
+    summary: str = ""  # for a reader who does not know it, and true under any options
 
 
 BUILT_IN: Mapping[str, Definition] = {
-    "local": Definition(local, LocalOptions),
-    "fedavg": Definition(fedavg, FedAvgOptions),
-    "fedavg-ft": Definition(fedavg, FineTunedOptions),
-    "fedrep": Definition(fedavg, FedRepOptions),
-    "fedbuff": Definition(fedbuff, FedBuffOptions),
-    "hierfavg": Definition(hierfavg, HierFavgOptions),
-    "dpsgd": Definition(dpsgd, DpsgdOptions),
-    "gossip": Definition(gossip, GossipOptions),
-    "butterfly": Definition(butterfly, ButterflyOptions),
-    "rdfl": Definition(rdfl, RdflOptions),
-    "fibfl": Definition(fibfl, FibflOptions),
-    "fibfl+": Definition(fibfl, FibflPlusOptions),
-    "fibfl++": Definition(fibfl, FibflPlusPlusOptions),
-    "fibfl-lean": Definition(fibfl, LeanOptions),
+    "local": Definition(local, LocalOptions, "each client trains alone, and sends nothing"),
+    "fedavg": Definition(fedavg, FedAvgOptions, "a server averages the clients' changes in every round"),
+    "fedavg-ft": Definition(
+        fedavg,
+        FineTunedOptions,
+        "a server averages whole models, and each client then fits the last layer to its own data",
+    ),
+    "fedrep": Definition(
+        fedavg,
+        FedRepOptions,
+        "a server averages what clients learn when they train their last layer and the rest in turn",
+    ),
+    "fedbuff": Definition(
+        fedbuff, FedBuffOptions, "a server steps as soon as a few clients have replied, and waits for nobody"
+    ),
+    "hierfavg": Definition(
+        hierfavg, HierFavgOptions, "one client in each region averages it, and a server averages the regions"
+    ),
+    "dpsgd": Definition(
+        dpsgd, DpsgdOptions, "no server: each client averages with its neighbours on a graph, in every round"
+    ),
+    "gossip": Definition(
+        gossip,
+        GossipOptions,
+        "no server and no rounds: each client pushes to a neighbour, and merges what has arrived",
+    ),
+    "butterfly": Definition(
+        butterfly,
+        ButterflyOptions,
+        "no server: each client averages one slice of the weights for all the others",
+    ),
+    "rdfl": Definition(
+        rdfl, RdflOptions, "no server: each client blends its model evenly with its two neighbours' on a ring"
+    ),
+    "fibfl": Definition(
+        fibfl,
+        FibflOptions,
+        "no server: each client blends with its two neighbours on a ring, by Fibonacci weights",
+    ),
+    "fibfl+": Definition(
+        fibfl, FibflPlusOptions, "fibfl, with more weight on the neighbour that trains better"
+    ),
+    "fibfl++": Definition(
+        fibfl,
+        FibflPlusPlusOptions,
+        "fibfl+, with several exchanges a round, a ring ordered by the data, and a warm-up",
+    ),
+    "fibfl-lean": Definition(fibfl, LeanOptions, "fibfl, on a ring whose order changes from round to round"),
 }
 
 

@@ -18,6 +18,7 @@ from pydantic import (
 from firma_net.actors.config import RunConfig
 from firma_net.actors.topology import TOPOLOGIES
 from firma_net.actors.validator import MessageSchema
+from firma_net.learning import settings as learning
 from firma_net.learning.trainer import Part, Phase, Training
 from firma_net.protocols.mixing import Mixing
 from firma_net.results.records import TopologyName
@@ -27,10 +28,10 @@ from firma_net.wire.codecs import CodecSettings
 
 MAX_EPOCHS = 10_000
 # Near every protocol's best on the four named data sets; benchmarks/default_rates.py measures that.
-DEFAULT_RATES = {"sgd": 0.02, "adam": 0.001}
-_RATES_IN_WORDS = " and ".join(f"{rate} for {name}" for name, rate in DEFAULT_RATES.items())
+DEFAULT_RATES = {"sgd": 0.02, "adam": 0.001, "adamw": 0.001}
+_RATES_IN_WORDS = ", ".join(f"{rate} for {name}" for name, rate in DEFAULT_RATES.items())
 Epochs = Annotated[Count, Field(ge=1, le=MAX_EPOCHS)]
-Optimizer = Annotated[Literal["adam", "sgd"], Caseless, Field(description="The optimiser.")]
+Optimizer = Annotated[learning.Optimizer, Field(description="The optimiser: sgd, adam or adamw.")]
 LearningRate = Annotated[Number, Field(gt=0, description="The optimiser's step size.")]
 Retention = Annotated[Fraction, Field(description="γ: the share of its own weights that a client keeps.")]
 Coding = Annotated[
@@ -175,14 +176,42 @@ class OptimizerOptions(Options):
     )
     momentum: Fraction = Field(0.9, lt=1, description="SGD's momentum, or Adam's β₁.")
     proximal: Number = Field(0.0, ge=0, description="FedProx's μ: the loss gains μ/2·‖w − w_start‖².")
+    weight_decay: learning.WeightDecay | None = Field(
+        None, description="As in torch.optim; by default 0.01 for adamw, and otherwise none."
+    )
+    schedule: learning.RateSchedule = Field(
+        "constant", description="constant, or a rate that falls to zero over the run: cosine or linear."
+    )
+    clip: learning.Clip | None = Field(None, description="The largest norm of a step's gradient.")
+    steps: learning.Steps | None = Field(None, description="Local steps in each phase, in place of epochs.")
 
     @model_validator(mode="after")
     def _rate_suits_optimizer(self) -> Self:
         vars(self)["learning_rate"] = self.learning_rate or DEFAULT_RATES[self.optimizer]
         return self
 
+    @model_validator(mode="after")
+    def _steps_or_epochs(self) -> Self:
+        for key in ("epochs", "extractor_epochs") if self.steps else ():
+            if (field := type(self).model_fields.get(key)) and getattr(self, key) != field.default:
+                raise ValueError(f"`{key}` would do nothing beside `steps`; leave one out")
+        return self
+
     def _phase(self, part: Part, epochs: int, *, lasting: bool = True) -> Phase:
-        return Phase(part, epochs, self.optimizer, self.learning_rate, self.momentum, lasting, self.proximal)
+        default_decay = 0.01 if self.optimizer == "adamw" else 0.0
+        return Phase(
+            part,
+            epochs,
+            self.optimizer,
+            self.learning_rate,
+            momentum=self.momentum,
+            lasting=lasting,
+            proximal=self.proximal,
+            weight_decay=default_decay if self.weight_decay is None else self.weight_decay,
+            clip=self.clip,
+            steps=self.steps,
+            schedule=self.schedule,
+        )
 
 
 class JointOptions(OptimizerOptions):

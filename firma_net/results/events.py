@@ -8,15 +8,17 @@ from concurrent.futures import Future
 from dataclasses import dataclass, fields
 from typing import Any
 
+from firma_net.results.score_kinds import Scores
+
 DIRECT = "direct"  # the kind of a message that was sent with `node.send`
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Some clients' accuracies, which a worker may still be computing."""
+    """Some clients' scores, which a worker may still be computing."""
 
     clients: Sequence[int]
-    accuracies: Future[list[float]]
+    scores: Future[list[Scores]]
 
 
 @dataclass(slots=True)

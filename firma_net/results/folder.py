@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from firma_net.errors import InputError
 from firma_net.results.logs import escape_formula, unescape_formula
 from firma_net.results.records import NodeRecord, RecordedValue, Round, Run
+from firma_net.results.score_kinds import SCORE_KINDS
 from firma_net.units import read_numbers
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 FORMAT = 2
 SUMMARY = "summary.json"
 ClockKind = Literal["simulated", "real"]
+_SCORE_PREFIXES = {"metrics": "", "pooled_metrics": "pooled_"}
 _TABLES = {
     "rounds": ("history", Round),
     "clients": ("nodes", NodeRecord),
@@ -74,19 +76,27 @@ class Results:
         for number, run in enumerate(self.runs):
             key = {"run": number, "label": run.label, "protocol": run.protocol, "seed": run.seed}
             if table == "runs":
-                rows = [{k: v for k, v in run.summary().items() if not isinstance(v, list | dict)}]
+                rows = [{k: v for k, v in _flat(run.summary()).items() if not isinstance(v, list | dict)}]
             else:
-                rows = [asdict(record) for record in getattr(run, _TABLES[table][0])]
+                rows = [_flat(asdict(record)) for record in getattr(run, _TABLES[table][0])]
             varied = {k: json.dumps(v) if isinstance(v, list | dict) else v for k, v in run.varied.items()}
             yield from (key | varied | row for row in rows)
 
     def write(self, folder: Path) -> None:
         """Write `summary.json`, `rounds.csv`, `clients.csv` and any `recorded.csv` into `folder`."""
         varied = self._varied_keys()
+        found = {name for run in self.runs for each in run.history for name in each.metrics}
+        found |= {
+            name for run in self.runs for node in run.nodes for name in node.metrics | node.pooled_metrics
+        }
+        scores = [name for name in SCORE_KINDS if name in found]
         for table, (_, record) in _TABLES.items():
             if table == "recorded" and not any(run.recorded for run in self.runs):
                 continue
-            columns = ["run", "label", "protocol", "seed", *varied, *(f.name for f in fields(record))]
+            blank = {
+                f.name: dict.fromkeys(scores) if f.name in _SCORE_PREFIXES else None for f in fields(record)
+            }
+            columns = ["run", "label", "protocol", "seed", *varied, *_flat(blank)]
             with (folder / f"{table}.csv").open("w", newline="", encoding="utf-8") as file:
                 writer = csv.DictWriter(file, list(dict.fromkeys(columns)), lineterminator="\n")
                 writer.writeheader()
@@ -119,7 +129,7 @@ class Results:
                 for table, (part, _) in _TABLES.items()
             }
             entries = [
-                entry | {part: rows[number] for part, rows in tables.items()}
+                entry | {part: list(map(_nested, rows[number])) for part, rows in tables.items()}
                 for number, entry in enumerate(summary["runs"])
             ]
             if summary["format"] == 1:
@@ -135,11 +145,31 @@ class Results:
             raise InputError(f"{folder} is not a run folder as firma-net wrote it: {cause}") from None
 
 
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """With a column for each score. Accuracy always has one."""
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if key in _SCORE_PREFIXES:
+            flat |= {
+                _SCORE_PREFIXES[key] + name: score for name, score in ({"accuracy": None} | value).items()
+            }
+        else:
+            flat[key] = value
+    return flat
+
+
+def _nested(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {
+        key: {name: row[prefix + name] for name in SCORE_KINDS if row.get(prefix + name) is not None}
+        for key, prefix in _SCORE_PREFIXES.items()
+    }
+
+
 def _from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
     """Format 1 scored every client in every round, and did not say whether a run had been trained."""
     clients = sum(node["accuracy"] is not None for node in entry["nodes"])
     history = [row | {"clients_scored": clients if row["accuracy"] else 0} for row in entry["history"]]
-    return entry | {"history": history, "trained": clients > 0}
+    return entry | {"history": history, "trained": clients > 0, "target": entry["target_accuracy"]}
 
 
 def _read_table(path: Path) -> Mapping[int, Sequence[dict[str, Any]]]:

@@ -22,6 +22,8 @@ from firma_net.results.records import (
     RunInfo,
 )
 from firma_net.results.round_tracker import RoundTracker, Traffic
+from firma_net.results.score_kinds import Scores
+from firma_net.results.scores import error_of_mean
 
 
 class ShardInfo(NamedTuple):
@@ -343,7 +345,7 @@ class Recorder:
                     phase=tracked.phase,
                     **self._spent(tracked.seconds, traffic),
                     participants=tracked.participants,
-                    accuracy=tracked.accuracy,
+                    metrics=tracked.metrics,
                     worst_accuracy=tracked.worst_accuracy,
                     gini=tracked.gini,
                     clients_scored=tracked.clients_scored,
@@ -352,7 +354,7 @@ class Recorder:
             )
         return tuple(rounds)
 
-    def finish(self, end: float, stopped: str | None, pooled_accuracies: dict[int, float]) -> Run:
+    def finish(self, end: float, stopped: str | None, pooled: dict[int, Scores]) -> Run:
         place = {name: node for node, name in enumerate(self.names)}
         broken = [Divergence(self.names[c], round, "outputs") for c, round in self.tracker.non_finite.items()]
         nodes = range(len(self.names)) if self._site is None else [self._site]
@@ -360,14 +362,16 @@ class Recorder:
             **vars(self.info),
             **self._spent(end, self.totals()),
             history=self.history(),
-            nodes=tuple(self._node_record(node, end, pooled_accuracies.get(node)) for node in nodes),
+            nodes=tuple(self._node_record(node, end, pooled.get(node, Scores())) for node in nodes),
             outages=tuple(outage for outage in self.outages if outage.start <= end),
             divergences=tuple(sorted(self._divergences + broken, key=lambda d: (d.round, place[d.client]))),
             stopped=stopped,
             recorded=tuple(self._values),
+            standard_errors=error_of_mean(self.tracker.scores.values(), same_rows=self.info.test_is_central),
+            pooled_standard_errors=error_of_mean(pooled.values(), same_rows=True),
         )
 
-    def _node_record(self, node: int, end: float, pooled_accuracy: float | None) -> NodeRecord:
+    def _node_record(self, node: int, end: float, pooled: Scores) -> NodeRecord:
         stats, shard = self.stats[node], self._shards[node] if node < len(self._shards) else ShardInfo()
         seconds = stats.seconds(end)
         return NodeRecord(
@@ -381,8 +385,8 @@ class Recorder:
             sent_bytes=stats.sent,
             received_bytes=stats.received,
             rounds_trained=stats.trained,
-            accuracy=self.tracker.accuracies.get(node),
-            pooled_accuracy=pooled_accuracy,
+            metrics=self.tracker.scores.get(node, Scores()).values,
+            pooled_metrics=pooled.values,
             majority_accuracy=shard.majority_accuracy,
             dropped_messages=stats.dropped,
             region=self._regions[node] or None if self._regions else None,

@@ -1,11 +1,14 @@
-"""The record of one protocol's run. Accuracies are fractions, and None where nothing was trained."""
+"""The record of one protocol's run. Scores are by name, and absent where nothing was trained."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal, Self
 
-from firma_net.results.scores import unsteadiness
+from firma_net.results.score_kinds import SCORE_KINDS
+from firma_net.results.scores import mean_by_name, unsteadiness
 
 TopologyName = Literal["ring", "star", "graph", "none"]
 WARM_UP = "warm-up"
@@ -24,13 +27,17 @@ class Round:
     message_bytes: int
     wire_bytes: int
     participants: int  # the clients that trained and had a peer's weights in time, or whose update was used
-    accuracy: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # each is the mean over the clients that have it
     worst_accuracy: float | None = None
     gini: float | None = None
     clients_scored: int = 0
     cross_region_bytes: int | None = None  # on the wire; None without regions
     cost: float | None = None  # in dollars; None without prices
     consensus_distance: float | None = None  # None with a server
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.metrics.get("accuracy")
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,19 @@ class NodeRecord:
     sent_bytes: int
     received_bytes: int
     rounds_trained: int
-    accuracy: float | None = None  # None for a client that was not scored at the end
-    pooled_accuracy: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # empty if it was not scored at the end
+    pooled_metrics: dict[str, float] = field(default_factory=dict)
     majority_accuracy: float | None = None  # of always answering the commonest class of its training data
     dropped_messages: int = 0  # by its mailbox, which was full
     region: str | None = None
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.metrics.get("accuracy")
+
+    @property
+    def pooled_accuracy(self) -> float | None:
+        return self.pooled_metrics.get("accuracy")
 
     @property
     def moved_bytes(self) -> int:
@@ -97,7 +112,7 @@ class RunInfo:
     topology: TopologyName
     seed: int
     planned_rounds: int | None  # None if only a duration is given
-    target_accuracy: float
+    target: float | None  # for `target_metric`
     server_uplink: float | None  # bit/s; None on a real network
     server_downlink: float | None
     _: KW_ONLY
@@ -105,11 +120,33 @@ class RunInfo:
     codec: str | None = None
     learning_rate: float | None = None
     private_head: tuple[str, ...] = ()  # the layers of a user's model that were taken as the head
-    pooled_majority_accuracy: float | None = None
+    task: str = "classification"
+    metric: str = "accuracy"  # the score that is ranked
+    target_metric: str = "accuracy"
+    # What a model scores that ignores its input, and so answers the commonest class or the mean.
+    baseline_metrics: dict[str, float] = field(default_factory=dict)
+    pooled_baseline_metrics: dict[str, float] = field(default_factory=dict)
+    test_is_central: bool = False  # every client is scored on all the test rows
+    notes: tuple[str, ...] = ()  # on how the data were read
     duration: float | None = None
     price_per_gigabyte: float | None = None
     price_per_hour: float | None = None  # of all its nodes together
     ring_order: tuple[str, ...] = ()  # where the scenario lists it, or the network decides it
+
+    @property
+    def target_accuracy(self) -> float | None:
+        return self.target if self.target_metric == "accuracy" else None
+
+    @property
+    def pooled_majority_accuracy(self) -> float | None:
+        return self.pooled_baseline_metrics.get("accuracy")
+
+    def meets_target(self, score: float | None) -> bool:
+        if score is None or self.target is None:
+            return False
+        # A mean of fractions that is the target on paper can fall short of it in the last bit.
+        is_fraction = SCORE_KINDS[self.target_metric].unit == "fraction"
+        return score >= self.target - 1e-12 if is_fraction else score <= self.target
 
     def rent(self, seconds: float) -> float:
         return (self.price_per_hour or 0) * seconds / 3600
@@ -143,6 +180,10 @@ class Run(RunInfo):
     recorded: tuple[RecordedValue, ...] = ()
     cross_region_bytes: int | None = None
     cost: float | None = None
+    standard_errors: dict[str, float] = field(
+        default_factory=dict
+    )  # of the final scores, by the test set's size
+    pooled_standard_errors: dict[str, float] = field(default_factory=dict)
 
     @property
     def by_clock(self) -> bool:
@@ -166,15 +207,27 @@ class Run(RunInfo):
 
     @property
     def scored_clients(self) -> tuple[NodeRecord, ...]:
-        return tuple(client for client in self.clients if client.accuracy is not None)
+        return tuple(client for client in self.clients if client.metrics)
+
+    @property
+    def has_named_sites(self) -> bool:
+        return not all(client.node.isdecimal() for client in self.clients)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.history[-1].metrics if self.history else {}
+
+    @cached_property
+    def pooled_metrics(self) -> dict[str, float]:
+        return mean_by_name(client.pooled_metrics for client in self.clients)
 
     @property
     def accuracy(self) -> float | None:
-        return self.history[-1].accuracy if self.history else None
+        return self.metrics.get("accuracy")
 
     @property
     def pooled_accuracy(self) -> float | None:
-        return _mean(client.pooled_accuracy for client in self.clients)
+        return self.pooled_metrics.get("accuracy")
 
     @property
     def majority_accuracy(self) -> float | None:
@@ -199,15 +252,14 @@ class Run(RunInfo):
 
     @property
     def target_round(self) -> Round | None:
-        """The first round whose accuracy reached the target.
+        """The first round whose score reached the target.
 
         A few clients can score well by chance, or on a model fitted to them alone. So a round that scored
         under half of `most_clients_scored` counts only if the target then holds until that many are scored.
         """
-        # A mean of fractions that is the target on paper can fall short of it in the last bit.
-        floor, enough, first = self.target_accuracy - 1e-12, self.most_clients_scored / 2, None
+        enough, first = self.most_clients_scored / 2, None
         for round in self.history:
-            if round.accuracy is None or round.accuracy < floor:
+            if not self.meets_target(round.metrics.get(self.target_metric)):
                 first = None
                 continue
             first = first or round
@@ -240,6 +292,15 @@ class Run(RunInfo):
             "empty_rounds": self.empty_rounds,
             "partial": self.stopped is not None,
             "stopped": self.stopped,
+            "task": self.task,
+            "metric": self.metric,
+            "metrics": self.metrics,
+            "pooled_metrics": self.pooled_metrics,
+            "metrics_by_site": {c.node: c.metrics for c in self.clients} if self.has_named_sites else {},
+            **{name: getattr(self, name) for name in _SCORE_CONTEXT},
+            "test_is_central": self.test_is_central,
+            "notes": list(self.notes),
+            "accuracy": self.accuracy,
             **{name: getattr(last, name, None) for name in _ROUND_SCORES},
             "unsteadiness": unsteadiness([r.accuracy for r in self.history if r.accuracy is not None]),
             "pooled_accuracy": self.pooled_accuracy,
@@ -260,6 +321,8 @@ class Run(RunInfo):
             "busiest_node_bytes": self.busiest_node.moved_bytes,
             "server_uplink": self.server_uplink,
             "server_downlink": self.server_downlink,
+            "target_metric": self.target_metric,
+            "target": self.target,
             "target_accuracy": self.target_accuracy,
             "round_to_target": target and target.round,
             "target_in_warm_up": target and target.phase == WARM_UP,
@@ -288,26 +351,29 @@ class Run(RunInfo):
         if len(clients) == len(self.scored_clients):
             return self
         # Only a sample of the clients has a pooled score, and perhaps none of these.
-        any_pooled = any(n.pooled_accuracy is not None for n in self.nodes if n.node in clients)
+        any_pooled = any(node.pooled_metrics for node in self.nodes if node.node in clients)
         nodes = tuple(
             node
             if node.node in clients
-            else replace(node, accuracy=None, pooled_accuracy=None if any_pooled else node.pooled_accuracy)
+            else replace(node, metrics={}, pooled_metrics={} if any_pooled else node.pooled_metrics)
             for node in self.nodes
         )
-        accuracy = _mean(node.accuracy for node in nodes)
-        last = replace(self.history[-1], accuracy=accuracy, clients_scored=len(clients))
-        return replace(self, nodes=nodes, history=(*self.history[:-1], last))
+        metrics = mean_by_name(node.metrics for node in nodes)
+        last = replace(self.history[-1], metrics=metrics, clients_scored=len(clients))
+        growth = 1 if self.test_is_central else math.sqrt(len(self.scored_clients) / max(len(clients), 1))
+        errors = {name: error * growth for name, error in self.standard_errors.items()}
+        return replace(self, nodes=nodes, history=(*self.history[:-1], last), standard_errors=errors)
 
     def with_scores_of(self, trained: "Run") -> Self:
-        """This estimate's times and bytes, beside the accuracies of the same training on another network."""
-        history = _take(_ROUND_SCORES, self.history, trained.history)
-        nodes = _take(("accuracy", "pooled_accuracy", "majority_accuracy"), self.nodes, trained.nodes)
-        (run,) = _take(("trained", "divergences", "pooled_majority_accuracy"), (self,), (trained,))
+        """This estimate's times and bytes, beside the scores of the same training on another network."""
+        history = _take(("metrics", *_ROUND_SCORES), self.history, trained.history)
+        nodes = _take(("metrics", "pooled_metrics", "majority_accuracy"), self.nodes, trained.nodes)
+        (run,) = _take(("trained", "divergences", *_SCORE_CONTEXT), (self,), (trained,))
         return replace(run, history=history, nodes=nodes)  # type: ignore[no-any-return]
 
 
-_ROUND_SCORES = ("accuracy", "worst_accuracy", "gini", "clients_scored", "consensus_distance")
+_SCORE_CONTEXT = ("standard_errors", "pooled_standard_errors", "baseline_metrics", "pooled_baseline_metrics")
+_ROUND_SCORES = ("worst_accuracy", "gini", "clients_scored", "consensus_distance")
 _TIMES = ("compute_seconds", "transfer_seconds", "waiting_seconds", "offline_seconds")
 
 

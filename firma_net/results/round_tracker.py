@@ -4,21 +4,20 @@ A server's rounds end when it says so. Without one, a round is over once some cl
 client holds it open. A client holds its next round open unless it is absent, or has missed a deadline that
 another one met.
 
-On every topology, a round's accuracy counts the clients that have ever taken part and are not absent.
+On every topology, a round's scores count the clients that have ever taken part and are not absent.
 """
 
-import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.results.events import Evaluation
-from firma_net.results.scores import Spread, gini
+from firma_net.results.score_kinds import Scores
+from firma_net.results.scores import Spread, gini, mean_by_name
 
 Status = Literal["present", "late", "absent"]
 
@@ -45,7 +44,7 @@ class TrackedRound:
     phase: str = ""
     participants: int = 0
     traffic: Traffic = field(default_factory=Traffic)  # of the whole run, when the round was closed
-    accuracy: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
     worst_accuracy: float | None = None
     gini: float | None = None
     clients_scored: int = 0
@@ -64,12 +63,12 @@ class RoundTracker:
         """With `traffic` the rounds are times of evaluation, and each notes what was sent until then."""
         self.planned, self._traffic, self.by_clock = rounds, traffic, traffic is not None
         self.scored: list[TrackedRound] = []
-        self.accuracies: dict[int, float] = {}  # of the clients that the last scored round counts
+        self.scores: dict[int, Scores] = {}  # of the clients that the last scored round counts
         self.non_finite: dict[int, int] = {}  # the first round in which a client's outputs were not finite
         self.absent: set[int] = set()
         self.rounds_over, self.complete = 0, False
         self.seconds = 0.0  # when the last of those ended
-        self._latest: dict[int, float] = {}
+        self._latest: dict[int, Scores] = {}
         self._took_part: set[int] = set()
         self._open: defaultdict[int, TrackedRound] = defaultdict(TrackedRound)
         self._unscored: deque[TrackedRound] = deque()
@@ -165,10 +164,10 @@ class RoundTracker:
 
     def collect(self, *, wait: bool = False) -> None:
         """Move the rounds that are over, and whose evaluations are done, to `scored`."""
-        while self._unscored and (wait or all(e.accuracies.done() for e in self._unscored[0].evaluations)):
+        while self._unscored and (wait or all(e.scores.done() for e in self._unscored[0].evaluations)):
             tracked = self._unscored[0]
             for evaluation in tracked.evaluations:
-                self._latest.update(zip(evaluation.clients, evaluation.accuracies.result(), strict=True))
+                self._latest.update(zip(evaluation.clients, evaluation.scores.result(), strict=True))
             self._took_part.update(tracked.newcomers)
             if self._latest:
                 self._score(tracked)
@@ -177,10 +176,11 @@ class RoundTracker:
 
     def _score(self, tracked: TrackedRound) -> None:
         counted = {c: self._latest[c] for c in sorted(self._took_part - tracked.absent) if c in self._latest}
-        broken = [client for client, accuracy in counted.items() if math.isnan(accuracy)]
+        broken = [client for client, scores in counted.items() if scores.diverged]
         for client in broken:
             self.non_finite.setdefault(client, len(self.scored) + 1)
-        self.accuracies = {} if broken else counted  # a mean of the others would hide them
-        if known := list(self.accuracies.values()):
-            tracked.accuracy, tracked.worst_accuracy = fmean(known), min(known)
-            tracked.gini, tracked.clients_scored = gini(known), len(known)
+        self.scores = {} if broken else counted  # a mean of the others would hide them
+        known = [scores.values for scores in self.scores.values() if scores.values]
+        tracked.metrics, tracked.clients_scored = mean_by_name(known), len(known)
+        if accuracies := [values["accuracy"] for values in known if "accuracy" in values]:
+            tracked.worst_accuracy, tracked.gini = min(accuracies), gini(accuracies)

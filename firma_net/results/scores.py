@@ -1,9 +1,13 @@
-"""Figures that sum up the clients' accuracies, or their weights."""
+"""Figures that sum up the clients' scores, or their weights."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
+
+from firma_net.results.score_kinds import SCORE_KINDS, Scores
 
 STEADY_ROUNDS = 5
 
@@ -15,6 +19,22 @@ def gini(accuracies: Sequence[float]) -> float:
         return 0.0
     count = len(ranked)
     return float(((2 * np.arange(1, count + 1) - count - 1) * ranked).sum() / (count * ranked.sum()))
+
+
+def mean_by_name(figures: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each score's mean over those that have it."""
+    given = list(figures)
+    found = {name: [each[name] for each in given if name in each] for name in SCORE_KINDS}
+    return {name: fmean(values) for name, values in found.items() if values}
+
+
+def error_of_mean(scores: Collection[Scores], *, same_rows: bool) -> dict[str, float]:
+    """The standard errors of `mean_by_name`. They do not shrink if all were scored on the same rows."""
+    if same_rows:
+        return mean_by_name(each.errors for each in scores)
+    variances = mean_by_name({name: error**2 for name, error in each.errors.items()} for each in scores)
+    counts = {name: sum(name in each.errors for each in scores) for name in variances}
+    return {name: math.sqrt(variance / counts[name]) for name, variance in variances.items()}
 
 
 def unsteadiness(accuracy_by_round: Sequence[float]) -> float | None:

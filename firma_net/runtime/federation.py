@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +13,11 @@ from numpy.typing import NDArray
 from firma_net.actors.config import RunConfig
 from firma_net.actors.topology import TOPOLOGIES
 from firma_net.data.load import load_shards
-from firma_net.data.shards import Rows, Shards
+from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning.profile import profile_model
+from firma_net.learning.saved_models import Card, card_of
+from firma_net.learning.scoring import baseline
 from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import ModelProfile, Vector, Weights
 from firma_net.learning.workers import Workers
@@ -26,6 +30,7 @@ from firma_net.protocols.ordering import nearest_order
 from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder, ShardInfo
 from firma_net.results.records import RunInfo
+from firma_net.results.scores import mean_by_name
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 from firma_net.units import format_bytes
@@ -94,7 +99,6 @@ class Federation:
 
     def recorder(self, options: Options, logs: Logs | None, site: int | None = None) -> Recorder:
         scenario, config = self.scenario, self.config(options)
-        pooled_majority = self._majority_accuracy(slice(None), slice(None)) if site is None else None
         members = self.members(options)
         info = RunInfo(
             label=options.label,
@@ -103,31 +107,41 @@ class Federation:
             seed=scenario.seed,
             planned_rounds=scenario.rounds,
             duration=scenario.duration,
-            target_accuracy=scenario.target_accuracy,
+            **scenario.ranking,
             server_uplink=self.server_rates[0],
             server_downlink=self.server_rates[1],
             trained=self.training,
             codec=options.codec.name if config.topology.communicates else None,
             learning_rate=options.learning_rate if isinstance(options, OptimizerOptions) else None,
             private_head=self.profile.head_layers if options.uses_head else (),
-            pooled_majority_accuracy=pooled_majority,
+            task=scenario.task,
+            baseline_metrics=mean_by_name(self._baselines[:-1]),
+            pooled_baseline_metrics=self._baselines[-1] if site is None else {},
+            test_is_central=self.shards.test_is_central,
+            notes=self.shards.notes,
             price_per_gigabyte=scenario.network.price,
             price_per_hour=scenario.compute.hourly_price(members if site is None else [members[site]]),
             ring_order=tuple(members[client] for client in config.ring_order),
         )
         shards = [
-            ShardInfo(len(train), len(test), self._majority_accuracy(train, test))
-            for train, test in zip(self.shards.train.rows, self.shards.test.rows, strict=True)
+            ShardInfo(len(train), len(test), own.get("accuracy"))
+            for train, test, own in zip(
+                self.shards.train.rows, self.shards.test.rows, self._baselines, strict=False
+            )
         ]
         evaluations = len(config.evaluation_times) or 1
         regions = self.geography.regions if self.geography.has_regions else None
         return Recorder(info, members, shards, logs, evaluations=evaluations, site=site, regions=regions)
 
-    def _majority_accuracy(self, train_rows: Rows | slice, test_rows: Rows | slice) -> float | None:
-        """Of always answering the commonest class of the training rows."""
-        if not self.training or not len(labels := self.shards.train.y[train_rows]):
-            return None
-        return float(np.mean(self.shards.test.y[test_rows] == np.bincount(labels).argmax()))
+    @cached_property
+    def _baselines(self) -> list[dict[str, float]]:
+        """For each client, and then for all rows pooled."""
+        shards, everything = self.shards, slice(None)
+        pairs: list[Any] = [*zip(shards.train.rows, shards.test.rows, strict=True), (everything, everything)]
+        return [baseline(shards, train, test) if self.training else {} for train, test in pairs]
+
+    def card(self, options: Options) -> Card:
+        return card_of(options.label, self.shards, self.scenario.model, self.scenario.seed)
 
     def class_counts(self, index: int) -> NDArray[np.int64]:
         if index == self.scenario.clients:
@@ -151,7 +165,9 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     if training:
         check_trainable(scenario)
     features = training or scenario.model.factory is not None
-    shards = load_shards(scenario.data, scenario.clients, scenario.seed, features=features)
+    shards = load_shards(
+        scenario.data, scenario.clients, scenario.seed, features=features, task=scenario.task
+    )
     names = (*shards.names, SERVER)
     faults = Faults(
         scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability, names, scenario.seed
@@ -167,7 +183,7 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
             "every client has a region, and the server has none, so all of a star's traffic would cross "
             f"between regions; say where it is, as in network.server.region: {regions[0]}"
         )
-    sizes = profile_model(scenario.model, shards)
+    sizes = replace(profile_model(scenario.model, shards), batch_size=scenario.training.batch_size)
     for options in scenario.protocols if not sizes.extractor_size else ():
         if not options.sends_head and TOPOLOGIES[options.topology].communicates:
             raise InputError(

@@ -3,8 +3,10 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from firma_net.errors import RunError
+from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import Trainer
 from firma_net.learning.workers import Workers
 from firma_net.protocols.options import Options
@@ -28,21 +30,24 @@ def run_protocol(
     *,
     backend: Backend = simulate_nodes,
     logs: Logs | None = None,
+    models: Path | None = None,
     watcher: Watcher | None = None,
     stop: threading.Event | None = None,
 ) -> Run:
     """With no `workers` nothing is trained. Once `stop` is set, the rounds finished so far come back.
 
-    The calling thread must have no running event loop.
+    The final models go to the folder `models`, if given. The calling thread must have no running event loop.
     """
     watcher, stop = watcher or Watcher(), stop or threading.Event()
     trainer: Trainer = ShapeOnlyTrainer(federation.profile)
     with contextlib.ExitStack() as stack:
         if workers:
             trainer = stack.enter_context(federation.trainer(workers))
-        monitor = RunMonitor(federation, options, trainer, logs)
+        monitor = RunMonitor(federation, options, trainer, logs, saves_models=bool(models))
         try:
             run = monitor.finish(backend(monitor, trainer, stop, lambda: watcher.run_began(monitor.recorder)))
+            if models and isinstance(trainer, TorchTrainer):
+                monitor.save_models(trainer, models)
         except RunError:
             if not stop.is_set():  # otherwise it only says that the workers were stopped
                 raise

@@ -1,8 +1,11 @@
 """Sets up a run's recorder on any transport, with the evaluator and the presence rule as its listeners."""
 
 import math
+from pathlib import Path
 
 from firma_net.errors import RunError
+from firma_net.learning.saved_models import save_models
+from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import Trainer, Weights
 from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.protocols.options import Options
@@ -33,6 +36,8 @@ class RunMonitor:
         trainer: Trainer | None,
         logs: Logs | None = None,
         site: int | None = None,
+        *,
+        saves_models: bool = False,
     ) -> None:
         self.federation, self.options, self.config = federation, options, federation.config(options)
         self.recorder = federation.recorder(options, logs, site)
@@ -53,7 +58,9 @@ class RunMonitor:
         if trainer:
             self.first_weights = federation.split(options, trainer.first_weights())
         if trainer and not isinstance(trainer, ShapeOnlyTrainer):
-            evaluator = Evaluator(trainer, self.first_weights, self.config.clients, options.tuning)
+            evaluator = Evaluator(
+                trainer, self.first_weights, self.config.clients, options.tuning, keeps_all=saves_models
+            )
             self._evaluator = evaluator
             listen(events.TrainingEnded, lambda event: evaluator.note_head(event.node, event.private))
             listen(events.RoundEnded, self._evaluate)
@@ -84,13 +91,20 @@ class RunMonitor:
         elif self._site is None:
             event.evaluations = self._evaluator.evaluate_all(weights)
 
+    def save_models(self, trainer: TorchTrainer, folder: Path) -> None:
+        """Each client's model as it was last evaluated, if any was."""
+        names = self.federation.shards.names
+        if self._evaluator and (last := self._evaluator.last_evaluated):
+            models = {names[client]: (client, last[client]) for client in sorted(last)}
+            save_models(folder, self.federation.card(self.options), trainer, models, self.options.tuning)
+
     def finish(self, reason: str | None, *, wait: bool = True) -> Run:
         """`reason` is None if the protocol returned. Without `wait`, unfinished evaluations are left out."""
         tracker, pooled = self.recorder.tracker, {}
         if wait:
             tracker.collect(wait=True)
             if self._evaluator and self._site is None:
-                pooled = self._evaluator.pooled_accuracies(tracker.accuracies)
+                pooled = self._evaluator.pooled_scores(tracker.scores)
         if len(tracker.scored) >= tracker.planned or (not reason and tracker.by_clock and tracker.scored):
             # What a server sends at the end of its last round arrives after that round.
             awaits_downloads = self.config.topology.has_server and not self.options.asynchronous

@@ -70,6 +70,8 @@ class Draft:
             for key, value in self.data.items()
             if not str(key).startswith("x-") and not _is_empty_section(key, value)
         }
+        if self.path:
+            data.setdefault("name", self.name)
         context: dict[str, Any] = {"folder": self.path.parent if self.path else Path()}
         mistakes = _resolve_nodes(data, context)
         try:

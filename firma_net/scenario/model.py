@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -11,25 +11,33 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
+    create_model,
     field_validator,
+    model_serializer,
+    model_validator,
 )
 from ruamel.yaml import YAML
 
 from firma_net.actors.config import MAX_ROUNDS
 from firma_net.data.settings import DataSettings
+from firma_net.data.shards import TaskName
+from firma_net.learning.scoring import TASK_SCORES
 from firma_net.learning.settings import ModelSettings, TrainingSettings
 from firma_net.network.faults import Availability, Churn, Cut, Dropout
 from firma_net.network.model import MAX_CLIENTS
 from firma_net.network.settings import ComputeSettings, NetworkSettings
 from firma_net.protocols.catalogue import definition, resolve_name
 from firma_net.protocols.options import OptimizerOptions, Options
-from firma_net.settings import Count, Settings
+from firma_net.results.score_kinds import SCORE_KINDS
+from firma_net.settings import Caseless, Count, Number, Settings, Text, nearest
 from firma_net.units import Fraction, Seconds
 
 DEFAULT_CLIENTS = 10
 DEFAULT_ROUNDS = 20
 DEFAULT_EVALUATIONS = 20
+DEFAULT_TARGET = 0.9
 MAX_MESSAGES = 100_000_000  # in one protocol's run: about an hour's work
 MAX_PROTOCOLS = 100
 MAX_DURATION = 1e9  # seconds
@@ -74,10 +82,15 @@ def _with_labels(protocols: tuple[Options, ...]) -> tuple[Options, ...]:
 
 
 def _with_training(protocols: tuple[Options, ...], training: TrainingSettings) -> tuple[Options, ...]:
-    """Each entry takes the `training` section's optimiser and rate, unless it gives its own."""
-    common = {key: value for key in ("optimizer", "learning_rate") if (value := getattr(training, key))}
+    """Each entry takes the `training` section's optimiser and its settings, unless it gives its own."""
+    common = training.for_protocols
+
+    def own_keys(options: Options) -> set[str]:
+        keys = options.model_fields_set
+        return keys | {"steps"} if keys & {"epochs", "extractor_epochs"} else keys
+
     taken = [
-        {key: value for key, value in common.items() if key not in options.model_fields_set}
+        {key: value for key, value in common.items() if key not in own_keys(options)}
         if isinstance(options, OptimizerOptions)
         else {}
         for options in protocols
@@ -104,7 +117,26 @@ class SweepSettings(Settings):
     seeds: Count = Field(1, ge=1, le=10_000, description="How many seeds, counting up from `seed`.")
 
 
-class Scenario(Settings):
+_TARGET_KEYS = {f"target_{name}": name for name in SCORE_KINDS}
+PRESENTATION = {"name", "metric", *_TARGET_KEYS}  # the keys that change no run
+if TYPE_CHECKING:
+    _Targets = Settings
+else:
+    _Targets = create_model(
+        "Targets",
+        __base__=Settings,
+        **{
+            f"target_{name}": (
+                (Fraction if kind.unit == "fraction" else Number) | None,
+                Field(None, description=f"Costs are also reported up to this {kind.title}."),
+            )
+            for name, kind in SCORE_KINDS.items()
+        },
+    )
+
+
+class Scenario(_Targets):
+    name: Text = Field("", description="The report's title; by default the file's name.")
     seed: Count = Field(0, ge=0, lt=2**63, description="Every random choice follows from it.")
     clients: Clients = Field(DEFAULT_CLIENTS, description="How many; data with sites of their own decide it.")
     duration: Annotated[Seconds, Field(gt=0, le=MAX_DURATION)] | None = Field(
@@ -118,8 +150,11 @@ class Scenario(Settings):
     evaluate_every: Annotated[Seconds, Field(gt=0)] | None = Field(
         None, description="For protocols with no common rounds; by default a twentieth of the `duration`."
     )
-    target_accuracy: Fraction = Field(
-        0.9, description="Time and bytes are also reported up to this accuracy."
+    task: Annotated[TaskName, Caseless] = Field(
+        "classification", description="classification, regression or next-token."
+    )
+    metric: Annotated[str, Caseless] | None = Field(
+        None, description=f"What is ranked: {', '.join(SCORE_KINDS)}. By default the target's, or the task's."
     )
     data: DataSettings = Field(default_factory=DataSettings, description="The samples, and who owns which.")
     model: ModelSettings = Field(default_factory=ModelSettings, description="What is trained.")
@@ -180,6 +215,51 @@ class Scenario(Settings):
                     f"messages and {clients * rounds:,} trainings; the limit for each is {MAX_MESSAGES:,}"
                 )
         return protocols
+
+    @model_validator(mode="after")
+    def _fits_task(self) -> Self:
+        names, data = TASK_SCORES[self.task].names, self.data
+        if len(targets := [key for key in _TARGET_KEYS if getattr(self, key) is not None]) > 1:
+            raise ValueError(
+                f"{' and '.join(targets)} each give a target; keep one, and set the other to null"
+            )
+        for key, name in (("metric", self.metric), *((key, _TARGET_KEYS[key]) for key in targets)):
+            if name and name not in names:
+                raise ValueError(f"{key}: {self.task} has no metric '{name}'; {nearest(name, names)}")
+        for_classes = {"data.label_groups": data.label_groups, "data.positive": data.positive}
+        for key, given in (for_classes | {"training.class_weights": self.training.class_weights}).items():
+            if given and self.task != "classification":
+                raise ValueError(f"{key} would do nothing, since {self.task} has no classes")
+        if self.task != "classification" and isinstance(data.source, str):
+            raise ValueError(f"{data.source} has classes; for {self.task}, give data.source your own file")
+        if data.tables and self.task == "next-token" and (data.label or not data.text):
+            raise ValueError("for next-token, a table needs data.text, and no data.label")
+        if data.tables and self.task != "next-token" and not data.label:
+            raise ValueError("data.label is missing; to predict the text itself, use `task: next-token`")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_its_target(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        dump = write(self)
+        targets = {key: value for key in _TARGET_KEYS if (value := dump.pop(key, None)) is not None}
+        return {**dump, **targets}
+
+    @property
+    def ranking(self) -> dict[str, Any]:
+        """`metric`, `target_metric` and `target`. Only accuracy has a target by default."""
+        targets = {
+            name: getattr(self, key) for key, name in _TARGET_KEYS.items() if getattr(self, key) is not None
+        }
+        metric = self.metric or next(iter(targets), TASK_SCORES[self.task].names[0])
+        has_default = metric == "accuracy" and self.task == "classification"
+        name, target = next(iter(targets.items()), (metric, DEFAULT_TARGET if has_default else None))
+        return {"metric": metric, "target_metric": name, "target": target}
+
+    @property
+    def holds_code(self) -> bool:
+        """Whether it has a function or a Dataset from Python, of which no hash can tell what it will do."""
+        has_datasets = self.data.in_memory and self.data.source.datasets is not None
+        return callable(self.model.factory) or callable(self.training.loss) or has_datasets
 
     @property
     def evaluation_interval(self) -> float | None:

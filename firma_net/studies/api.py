@@ -16,6 +16,7 @@ def simulate(
     out: str | Path | None = None,
     workers: int | None = None,
     device: str = "cpu",
+    save_models: bool = False,
 ) -> StudyResults:
     """Train each protocol of `scenario`, a YAML file or a mapping, on its simulated network.
 
@@ -23,11 +24,13 @@ def simulate(
     folder. Each run is stored there as it ends, and the same call goes on after a failure or Ctrl-C.
     """
     checked, folder = load_scenario(scenario, overrides), Path(out) if out else None
-    return _whole(compare(checked, training=True, out=folder, workers=workers, device=device))
+    return _whole(
+        compare(checked, training=True, out=folder, workers=workers, device=device, save_models=save_models)
+    )
 
 
 def estimate(scenario: Source, overrides: Overrides = (), *, out: str | Path | None = None) -> StudyResults:
-    """The times and bytes of `simulate`, with no training. Accuracies are None."""
+    """The times and bytes of `simulate`, with no training. There are no scores."""
     return _whole(compare(load_scenario(scenario, overrides), training=False, out=Path(out) if out else None))
 
 

@@ -29,6 +29,7 @@ def compare(
     out: Path | None = None,
     workers: int | None = None,
     device: str = "cpu",
+    save_models: bool = False,
     watcher: Watcher | None = None,
     real: Callable[[Federation], contextlib.AbstractContextManager[Backend]] | None = None,
 ) -> StudyResults:
@@ -36,6 +37,8 @@ def compare(
 
     `real` opens a backend on real sockets, which takes the simulator's place.
     """
+    if save_models and not out:
+        raise InputError("saving models needs a folder to save them in; give `out`")
     folder = ComparisonFolder(out) if out else None
     if training:
         check_trainable(scenario)
@@ -59,7 +62,7 @@ def compare(
         federation = prepare(scenario, training=training)
         if folder:
             tasks = list(list_tasks([({}, scenario)], 1, Hashes(), device if training else None))
-            stack.enter_context(folder).begin(scenario, tasks, f"{training} {bool(real)}")
+            stack.enter_context(folder).begin(scenario, tasks, f"{training} {bool(real)} {save_models}")
         backend: Backend = simulate_nodes
         if real:
             federation = replace(federation, server_rates=(None, None))
@@ -75,7 +78,14 @@ def compare(
                     continue
                 with folder.logs(number) if folder else contextlib.nullcontext() as logs:
                     run = run_protocol(
-                        federation, options, pool, backend=backend, logs=logs, watcher=watcher, stop=stop
+                        federation,
+                        options,
+                        pool,
+                        backend=backend,
+                        logs=logs,
+                        models=folder.models(number) if folder and save_models else None,
+                        watcher=watcher,
+                        stop=stop,
                     )
                 if folder and run.stopped != INTERRUPTED:
                     folder.keep(number, run)

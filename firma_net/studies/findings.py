@@ -6,7 +6,7 @@ from typing import Any
 
 from firma_net.errors import InputError
 from firma_net.results.folder import Results
-from firma_net.results.metrics import Metric, metrics_of
+from firma_net.results.metrics import POOLED_SCORES, SCORES, Metric, metrics_of
 from firma_net.settings import nearest
 from firma_net.studies.axes import axes_of
 from firma_net.studies.break_even import BreakEven, break_evens
@@ -27,9 +27,12 @@ class StudyResults(Results):
     failures: tuple[Failure, ...] = ()
     planned_runs: int = 0
 
-    def verdict(self, metric: str = "accuracy") -> Verdict:
-        """Who wins on a metric that summary.json names, if there is only one point."""
-        metrics = {known.name: known for known in metrics_of(self.runs)}
+    def verdict(self, metric: str | None = None) -> Verdict:
+        """Who wins on a metric of summary.json, by default the ranked score. There must be one point."""
+        scored = {name for run in self.runs for name in run.metrics}
+        scores = [table[name] for table in (SCORES, POOLED_SCORES) for name in table if name in scored]
+        metrics = {known.name: known for known in (*metrics_of(self.runs), *scores)}
+        metric = metric or (self.runs[0].metric if self.runs else "")
         if metric not in metrics:
             raise InputError(f"these runs have no metric '{metric}'; {nearest(metric, metrics)}")
         if len(points := group(self.runs)) != 1:

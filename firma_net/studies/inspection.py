@@ -171,7 +171,7 @@ def _measure(federation: Federation, options: Options, clients: int, rounds: int
         faults=Faults((), None, (), None, (*names, SERVER), 0),
     )
     if options.scales:  # its rounds depend on neither the network nor the duration
-        short = Scenario(seed=scenario.seed).model_copy(update={"clients": clients, "rounds": rounds})
+        short = Scenario.model_validate({"seed": scenario.seed, "clients": clients, "rounds": rounds})
     elif options.name in BUILT_IN:
         short = scenario.model_copy(update={"rounds": rounds, "duration": None, "evaluate_every": None})
     else:

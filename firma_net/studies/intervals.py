@@ -1,4 +1,4 @@
-"""95% intervals: of a mean over seeds, and of an accuracy on a finite test set."""
+"""95% intervals: of a mean over seeds, and of a score on a finite test set."""
 
 import math
 from collections import Counter
@@ -48,11 +48,6 @@ def mean_of(figures: Iterable[float | str]) -> Mean:
     return Mean(len(numbers), mean(numbers), t * stdev(numbers) / math.sqrt(len(numbers)))
 
 
-def sampling_margin(*scores: tuple[float, float]) -> float:
-    """Half the interval of an accuracy, or of the difference of two. Each comes with its test set's size.
-
-    As in Agresti and Caffo's interval, one hit and one miss are added, so that 100% is not taken as certain.
-    """
-    shares = [((accuracy * samples + 1) / (samples + 2), samples + 2) for accuracy, samples in scores]
-    variance = sum(share * (1 - share) / samples for share, samples in shares)
-    return NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * math.sqrt(variance)
+def sampling_margin(*standard_errors: float) -> float:
+    """Half the interval of a score, or of the difference of two that are taken as independent."""
+    return NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * math.hypot(*standard_errors)

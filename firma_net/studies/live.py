@@ -10,6 +10,7 @@ from typing import Any
 
 from firma_net.errors import InputError, RunError
 from firma_net.files import check_vacant, make_numbered_folder, staged_files
+from firma_net.learning import saved_models
 from firma_net.learning.workers import Workers
 from firma_net.results.folder import SUMMARY, Results
 from firma_net.results.logs import Logs
@@ -37,6 +38,7 @@ def run_here(
     device: str = "cpu",
     watcher: Watcher | None = None,
     say: Say = lambda text: None,
+    save_models: bool = False,
 ) -> Results:
     """One process a node, on loopback. Each trains for itself; the `workers` only evaluate."""
     check_room(scenario.clients)
@@ -46,7 +48,7 @@ def run_here(
         with LocalProcesses(federation, device, say) as local:
             yield local.run_nodes
 
-    machine: dict[str, Any] = {"workers": workers or 0, "device": device}
+    machine: dict[str, Any] = {"workers": workers or 0, "device": device, "save_models": save_models}
     return compare(scenario, training=True, out=out, watcher=watcher, real=processes, **machine)
 
 
@@ -118,7 +120,7 @@ def _publish(federation: Federation, stored: Checkpoint, out: Path, interrupted:
     """If `out` holds the results of an interrupted attempt, a number is added to its name."""
     if not out.is_dir() or any(out.iterdir()):
         out = make_numbered_folder(out)
-    begun = journal.read_events(stored.entries(), journal.known(stored.saved.accuracies))
+    begun = journal.read_events(stored.entries(), journal.known(stored.saved.scores))
     try:
         with staged_files(out, last=SUMMARY) as staging, Logs.open(staging) as logs:
             runs = tuple(journal.replay(federation, number, events, logs) for number, events in begun.items())
@@ -127,9 +129,13 @@ def _publish(federation: Federation, stored: Checkpoint, out: Path, interrupted:
             (staging / "scenario.yaml").write_text(federation.scenario.to_yaml(), encoding="utf-8")
             results.write(staging)
             for place, number in enumerate(begun):
-                if stored.model(number).exists():
-                    with open_private(staging / f"model-{place}.pt", "xb") as file:
-                        file.write(stored.model(number).read_bytes())
+                folder = staging / saved_models.FOLDER / saved_models.file_name(runs[place].label)
+                for path in stored.models(number).glob("*"):
+                    folder.mkdir(parents=True, exist_ok=True)
+                    with open_private(folder / path.name, "xb") as file:
+                        file.write(path.read_bytes())
+                    if path.suffix == ".pt":
+                        shutil.copy(folder / path.name, staging / f"model-{place}.pt")
     except OSError as error:
         raise RunError(
             f"{out} was not written: {error}; the same command goes on from {stored.folder}"

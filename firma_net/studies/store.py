@@ -17,6 +17,8 @@ from ruamel.yaml import YAML
 from firma_net.data.settings import SAVED_ARRAYS, DataSettings
 from firma_net.errors import InputError, RunError
 from firma_net.files import check_vacant, staged_files
+from firma_net.learning.saved_models import FOLDER as MODELS
+from firma_net.learning.saved_models import file_name
 from firma_net.results.folder import SUMMARY, Results
 from firma_net.results.logs import Logs
 from firma_net.results.records import Run
@@ -24,7 +26,7 @@ from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Task, digest
 
 EARLIER = "earlier"
-_RESULTS = (SUMMARY, "rounds.csv", "clients.csv", "recorded.csv", "scenario.yaml", *Logs.FILES)
+_RESULTS = (SUMMARY, "rounds.csv", "clients.csv", "recorded.csv", "scenario.yaml", MODELS, *Logs.FILES)
 _REPORT = ("report.html", "figures", "trace.json")
 
 
@@ -201,7 +203,16 @@ class ComparisonFolder(_StoringFolder):
     def keep(self, number: int, run: Run) -> None:
         self._keep(run, self._places[number] / "run.json")
 
+    def models(self, number: int) -> Path:
+        return self._places[number] / MODELS
+
     def publish_with_logs(self, results: Results) -> None:
+        with self._explaining():
+            for number, run in enumerate(results.runs):
+                if self.models(number).is_dir():
+                    shutil.copytree(
+                        self.models(number), self.folder / MODELS / file_name(run.label), dirs_exist_ok=True
+                    )
         self.publish(results, self._places[: len(results.runs)])
 
     def remove_store(self) -> None:

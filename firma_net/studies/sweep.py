@@ -77,7 +77,7 @@ def run_sweep(
         _check_files(grid, training, here=not cluster)
         tasks = list(list_tasks(grid.points, grid.seeds, hashes, trains_on))
         if folder:
-            identity = digest([(t.key, t.options.label, t.scenario.target_accuracy, t.varied) for t in tasks])
+            identity = digest([(t.key, t.options.label, t.scenario.ranking, t.varied) for t in tasks])
             stack.enter_context(folder)
             progress.moved_aside = folder.begin(identity, grid.dump(), tasks[0].scenario.data)
         scheduler = Scheduler(tasks, folder, progress, training)

@@ -15,7 +15,7 @@ from firma_net.data.settings import DataSettings
 from firma_net.errors import InputError
 from firma_net.protocols.options import Options
 from firma_net.results.records import Run
-from firma_net.scenario.model import Scenario
+from firma_net.scenario.model import PRESENTATION, Scenario
 from firma_net.studies.grid import Varied
 
 _TIMING = ("network", "compute")
@@ -31,17 +31,15 @@ class Task:
     inputs: Mapping[str, str]  # a hash of each thing that it reads
     setting: str  # the same where data, model and faults are
     family: str  # the same where one training serves both
-    key: str  # the same where the runs are, but for label and target
+    key: str  # the same where the runs are, but for label, metric and target
 
     @property
     def storable(self) -> bool:
-        """No hash can tell what a function in memory will do."""
-        return not callable(self.scenario.model.factory)
+        return not self.scenario.holds_code
 
     def adopt(self, run: Run) -> Run:
         """A run with this task's key, as this task's own."""
-        target = self.scenario.target_accuracy
-        return replace(run, label=self.options.label, target_accuracy=target, varied=self.varied)
+        return replace(run, label=self.options.label, varied=self.varied, **self.scenario.ranking)
 
 
 def digest(*parts: object) -> str:
@@ -58,7 +56,7 @@ class Hashes:
         """Those that decide what is learnt, and those that decide only times."""
         files = [scenario.availability.file] if scenario.availability else []
         files += [value for _, value in options if isinstance(value, Path) and value.is_file()]
-        for function in (scenario.model.factory, options.name):
+        for function in (scenario.model.factory, scenario.training.loss, options.name):
             if isinstance(function, str) and ":" in function:
                 files += self._code(Path(function.rpartition(":")[0]).parent)
         learning = _versions() | {"the data set": self._data(scenario.data)}
@@ -74,8 +72,8 @@ class Hashes:
         )
 
     def _data(self, data: DataSettings) -> str:
-        if isinstance(data.source, Path):
-            return self._file(data.source)
+        if data.files:
+            return digest(*map(self._file, data.files))
         if not data.in_memory:
             return fingerprint(data)  # which remembers a named set's
         if data.source not in self._known:
@@ -110,7 +108,7 @@ def _versions() -> dict[str, str]:
 
 def setting_of(scenario: Scenario) -> dict[str, Any]:
     """All that `prepare` reads, but for the seed and the network."""
-    others = {"seed", "protocols", "target_accuracy", "sweep", *_TIMING}
+    others = {"seed", "protocols", "sweep", *PRESENTATION, *_TIMING}
     return scenario.model_dump(mode="json", exclude=others)
 
 
@@ -120,7 +118,7 @@ def list_tasks(
     """By point, seed and protocol: the order of the results. With no `device` nothing is trained."""
     unique = uuid.uuid4().hex
     for varied, first in points:
-        setting = digest(setting_of(first), unique if callable(first.model.factory) else None)
+        setting = digest(setting_of(first), unique if first.holds_code else None)
         timing = first.model_dump(mode="json", include=set(_TIMING))
         protocols = [(options, *hashes.of(first, options)) for options in first.protocols]
         for seed in range(first.seed, first.seed + seeds):

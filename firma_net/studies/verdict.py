@@ -11,9 +11,9 @@ from statistics import fmean
 from typing import Any, Literal
 
 from firma_net.results.metrics import (
-    ACCURACY,
     NOT_REACHED,
-    POOLED_ACCURACY,
+    POOLED_SCORES,
+    SCORES,
     SECONDS,
     SECONDS_TO_TARGET,
     Metric,
@@ -37,7 +37,7 @@ class Verdict:
     unclear      likewise, but a paired interval includes zero or a rival lacks figures
     unopposed    no rival has a figure in every seed
     tie          the best are within the test set's or the network model's noise of each other
-    trivial      always answering the commonest class does as well, or reaches the target
+    trivial      a model that ignores its input does as well, or reaches the target
     out of time  on simulated time: the duration cut off the fastest, or one within the noise of it
     none         there is nothing to compare
     """
@@ -72,6 +72,23 @@ class Point:
     _common: dict[int, frozenset[str]] = field(default_factory=dict, repr=False, compare=False)
     _compared: dict[tuple[str, int], Run] = field(default_factory=dict, repr=False, compare=False)
 
+    @property
+    def first_run(self) -> Run:
+        return next(run for runs in self.runs.values() for run in runs.values())
+
+    @property
+    def score(self) -> Metric:
+        """The one that the scenario ranks, on each client's own test rows."""
+        return SCORES[self.first_run.metric]
+
+    @property
+    def pooled_score(self) -> Metric:
+        return POOLED_SCORES[self.first_run.metric]
+
+    @property
+    def trivial_answer(self) -> str:
+        return f"always answering the {'mean' if self.first_run.task == 'regression' else 'commonest class'}"
+
     def _scored_clients(self, seed: int) -> dict[str, frozenset[str]]:
         """By label, the clients scored in each run of this seed whose accuracy is compared.
 
@@ -81,7 +98,7 @@ class Point:
             scored = {
                 label: frozenset(client.node for client in runs[seed].scored_clients)
                 for label, runs in self.runs.items()
-                if seed in runs and not isinstance(ACCURACY.read(runs[seed]), str)
+                if seed in runs and runs[seed].metrics and not runs[seed].stopped
             }
             most = max(map(len, scored.values()), default=0)
             kept = {label: clients for label, clients in scored.items() if not _too_few(len(clients), most)}
@@ -152,9 +169,10 @@ class Point:
                 gaps.append(other - own)
                 noise.append(max(metric.error(ours), metric.error(theirs), metric.resolution(theirs)))
             else:
-                samples = metric.test_samples(self._as_compared(ours))
-                gaps.append(own - other)
-                noise.append(sampling_margin((own, samples), (other, samples)))
+                gaps.append(other - own if metric.lower_is_better else own - other)
+                noise.append(
+                    sampling_margin(*(metric.standard_error(self._as_compared(r)) for r in (ours, theirs)))
+                )
         return mean_of(gaps), fmean(noise) if noise else 0.0
 
     def contenders(self, metric: Metric) -> list[str]:
@@ -176,7 +194,7 @@ class Point:
         seeds = set.intersection(*(set(self.runs[label]) for label in labels)) if labels else set()
         means = {label: mean_of(self.figure(self.runs[label][s], metric) for s in seeds) for label in labels}
         known = {label: mean.value for label, mean in means.items() if mean.value is not None}
-        ranked = dict(sorted(known.items(), key=lambda entry: entry[1], reverse=not metric.is_cost))
+        ranked = dict(sorted(known.items(), key=lambda entry: entry[1], reverse=not metric.lower_is_better))
         if len(labels) < 2 or not ranked:
             return Verdict("none", ranked)
         best = next(iter(ranked))
@@ -198,41 +216,42 @@ class Point:
         standing: Standing = "unopposed" if len(ranked) == 1 else "one seed" if len(seeds) == 1 else "unclear"
         return Verdict(standing, ranked, tied)
 
-    def majority_score(self, label: str, metric: Metric) -> float | None:
-        """What always answering the commonest class scores, on the test samples behind this metric."""
-        runs = self.runs[label].values()
-        if metric is POOLED_ACCURACY:
-            scores = [run.pooled_majority_accuracy for run in runs]
-        else:
-            scores = [(run if metric.is_cost else self._as_compared(run)).majority_accuracy for run in runs]
-        return mean_of("unknown" if score is None else score for score in scores).value
+    def baseline(self, label: str, metric: Metric) -> float | None:
+        """What a model that ignores its input scores, on the test rows behind this score."""
+        runs = (run if metric.pooled else self._as_compared(run) for run in self.runs[label].values())
+        return mean_of("unknown" if score is None else score for score in map(metric.baseline, runs)).value
 
     def is_trivial(self, label: str, metric: Metric) -> bool:
-        """Whether the score, or the target, is no better than always answering the commonest class."""
+        """Whether the score, or the target, is no better than that of a model that ignores its input."""
         if (metric.is_cost and not metric.to_target) or (score := self.mean(label, metric).value) is None:
-            return False
-        if (majority := self.majority_score(label, metric)) is None:
             return False
         runs = self.runs[label].values()
         if metric.to_target:
-            return all(run.target_accuracy <= majority for run in runs)
-        samples = fmean(metric.test_samples(self._as_compared(run)) for run in runs)
-        return score <= majority + sampling_margin((score, samples))
+            baselines = (SCORES[run.target_metric].baseline(run) for run in runs)
+            return self.first_run.meets_target(
+                mean_of("unknown" if b is None else b for b in baselines).value
+            )
+        if (baseline := self.baseline(label, metric)) is None:
+            return False
+        margin = sampling_margin(fmean(metric.standard_error(self._as_compared(run)) for run in runs))
+        return score >= baseline - margin if metric.lower_is_better else score <= baseline + margin
 
     def cautions(self) -> list[str]:
         """What a reader must know before believing this point's verdicts."""
         metrics = metrics_of([run for runs in self.runs.values() for run in runs.values()])
-        found = [*self._on_scores()] if ACCURACY in metrics else []
+        found = [*self._on_scores()] if self.score in metrics else []
         found += filter(None, (self._on_codecs(metric) for metric in metrics))
         return list(dict.fromkeys(found))
 
     def pooled_rival(self) -> tuple[str, str] | None:
         """The best on the clients' own test samples and the best on the pooled ones, if they differ."""
-        own, pooled = (self.verdict(metric) for metric in (ACCURACY, POOLED_ACCURACY))
+        own, pooled = (self.verdict(metric) for metric in (self.score, self.pooled_score))
         if not (own.tied and pooled.tied) or (first := own.tied[0]) not in pooled.ranked:
             return None
         second = pooled.tied[0]
-        differs = POOLED_ACCURACY.write(pooled.ranked[first]) != POOLED_ACCURACY.write(pooled.ranked[second])
+        differs = self.pooled_score.write(pooled.ranked[first]) != self.pooled_score.write(
+            pooled.ranked[second]
+        )
         return (first, second) if differs else None
 
     def scored_sets_differ(self) -> bool:
@@ -241,12 +260,12 @@ class Point:
 
     def _on_scores(self) -> Iterator[str]:
         if self.scored_sets_differ():
-            yield "Final accuracies are compared on the clients that every ranked protocol scored."
-        for metric, what in ((ACCURACY, "accuracy"), (SECONDS_TO_TARGET, "reaching the target")):
+            yield "Final scores are compared on the clients that every ranked protocol scored."
+        for metric, what in ((self.score, self.score.title), (SECONDS_TO_TARGET, "reaching the target")):
             if labels := self.with_few_clients(metric):
                 yield f"Not ranked on {what}, having scored too few clients: {', '.join(labels)}."
-        if labels := [label for label in self.runs if self.is_trivial(label, ACCURACY)]:
-            yield f"No better than always answering the commonest class: {', '.join(labels)}."
+        if labels := [label for label in self.runs if self.is_trivial(label, self.score)]:
+            yield f"No better than {self.trivial_answer}: {', '.join(labels)}."
 
     def _on_codecs(self, metric: Metric) -> str | None:
         """The best is set against the best of another topology, since that is what a reader will conclude."""

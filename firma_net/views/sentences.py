@@ -12,16 +12,16 @@ from firma_net.results.metrics import (
     COST_TO_TARGET,
     CROSS_REGION_BYTES,
     CROSS_REGION_BYTES_TO_TARGET,
-    POOLED_ACCURACY,
     SECONDS,
     SECONDS_TO_TARGET,
     Metric,
+    write_target,
 )
 from firma_net.results.records import WARM_UP, Divergence, Run
 from firma_net.studies.verdict import Point, group
-from firma_net.units import FRACTION, format_seconds
+from firma_net.units import format_seconds
 from firma_net.views.budgets import runs_at, stopping_place
-from firma_net.views.text import counted, listed, node_name, percent, plain
+from firma_net.views.text import counted, listed, node_name, plain
 
 MAX_RECORDED = 6  # names for each protocol
 _COST_VERBS = {  # by a metric's figure: for a leader, and for a tie
@@ -39,7 +39,7 @@ def verdict_sentences(runs: Sequence[Run]) -> list[str]:
     (point,) = group(runs)
     sentences = [_on_costs(point), _on_bill(point, CROSS_REGION_BYTES, COST)]
     if any(run.trained for run in runs):
-        sentences = [_on_accuracy(point), *sentences, _on_target(point, runs[0].target_accuracy)]
+        sentences = [_on_score(point), *sentences, _on_target(point)]
         if bill := _on_bill(point, CROSS_REGION_BYTES_TO_TARGET, COST_TO_TARGET):
             sentences.append(f"Up to there, {bill}")
     sentences = [sentence for sentence in sentences if sentence] or ["There is no winner to name."]
@@ -70,30 +70,31 @@ def _figures(point: Point, metric: Metric) -> str:
     return " to ".join(dict.fromkeys([figures[0], figures[-1]]))
 
 
-def _on_accuracy(point: Point) -> str:
-    verdict = point.verdict(ACCURACY)
+def _on_score(point: Point) -> str:
+    score, verdict = point.score, point.verdict(point.score)
     if verdict.standing == "none":
         return ""
-    best, score = next(iter(verdict.ranked.items()))
+    best, value = next(iter(verdict.ranked.items()))
     if verdict.standing == "trivial":
-        majority = percent(point.majority_score(best, ACCURACY) or 0)
-        return f"Always answering the commonest class scores {majority}, and no protocol is clearly better."
+        baseline = score.write(point.baseline(best, score) or 0)
+        return f"{point.trivial_answer.capitalize()} scores {baseline}, and no protocol is clearly better."
     if verdict.standing == "unopposed":
-        return f"Only {best} has a final accuracy ({percent(score)})."
-    what = "is the most accurate" if verdict.leader else "tie on accuracy, within the test set's noise"
-    sentence = f"{listed(verdict.tied)} {what} ({_figures(point, ACCURACY)})"
+        return f"Only {best} has a final {score.title} ({score.write(value)})."
+    leads = "is the most accurate" if score is ACCURACY else f"has the best {score.title}"
+    what = leads if verdict.leader else f"tie on {score.title}, within the test set's noise"
+    sentence = f"{listed(verdict.tied)} {what} ({_figures(point, score)})"
     if point.scored_sets_differ():
         common = point.common_clients(runs_at(point)[0].seed)
         sentence = f"On the {counted(len(common), 'client')} in common, {sentence}"
     if set(verdict.tied) - set(senders := point.contenders(SECONDS)) and senders:
         sentence += ", so none clearly beats training alone"
-    pooled = point.verdict(POOLED_ACCURACY).ranked
+    pooled = point.verdict(point.pooled_score).ranked
     if rivals := point.pooled_rival():
-        own, other = (f"{label} {percent(pooled[label])}" for label in rivals)
+        own, other = (f"{label} {score.write(pooled[label])}" for label in rivals)
         return f"{sentence}. The pooled test set disagrees on the order: {other}, {own}."
-    if best in pooled:
+    if best in pooled and not point.first_run.test_is_central:
         rank = "is first too" if verdict.leader else "has the top score"
-        return f"{sentence}. Pooled, {best} {rank} ({percent(pooled[best])})."
+        return f"{sentence}. Pooled, {best} {rank} ({score.write(pooled[best])})."
     return f"{sentence}."
 
 
@@ -133,15 +134,18 @@ def _on_costs(point: Point) -> str:
     return ""
 
 
-def _on_target(point: Point, target: float) -> str:
-    verdict, goal = point.verdict(SECONDS_TO_TARGET), FRACTION.write(target)
+def _on_target(point: Point) -> str:
+    if point.first_run.target is None:
+        return ""
+    verdict, goal = point.verdict(SECONDS_TO_TARGET), write_target(point.first_run)
     senders = point.contenders(SECONDS)
     reached = [label for label in point.runs if point.mean(label, SECONDS_TO_TARGET).value is not None]
     ranked = "ranked " if point.with_few_clients(SECONDS_TO_TARGET) else ""
     if not senders or not reached:
         return f"No {ranked}protocol reaches {goal}." if senders else ""
     if point.is_trivial(reached[0], SECONDS_TO_TARGET):
-        return f"Always answering the commonest class reaches {goal}, so set a higher target_accuracy."
+        key = f"target_{point.first_run.target_metric}"
+        return f"{point.trivial_answer.capitalize()} reaches {goal}, so set a harder {key}."
     if len(verdict.ranked) < 2 or not verdict.tied:
         among = ", among those ranked" if ranked else ""
         return f"{goal} is reached only by {listed(reached)}{among}."
@@ -191,6 +195,7 @@ def incidents(runs: Sequence[Run]) -> list[str]:
 
 
 def _incidents_of(run: Run) -> Iterator[str]:
+    yield from map(plain, run.notes)
     if run.private_head:
         layers = [plain(f"'{name}'") if name else "the whole model" for name in run.private_head]
         yield f"the private head is {listed(layers, 9)}"
@@ -208,7 +213,7 @@ def _incidents_of(run: Run) -> Iterator[str]:
     if dropped := _dropped_messages(run):
         yield f"full mailboxes dropped {counted(dropped, 'message')}"
     if (target := run.target_round) and target.phase == WARM_UP:
-        yield f"reached {FRACTION.write(run.target_accuracy)} in warm-up, before any gossip"
+        yield f"reached {write_target(run)} in warm-up, before any gossip"
     for kind, what in (
         ("training", "training diverged, and was undone,"),
         ("outputs", "the model diverged, with outputs that are not finite,"),

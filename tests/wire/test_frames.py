@@ -55,7 +55,9 @@ def test_the_metadata_field_travels_only_when_it_changes():
 
 @pytest.mark.parametrize(
     ("codec", "bits", "error"),
-    list(zip(CODECS, [16, 8.125, 4.125, 6.4], [3e-4, 0.01, 0.14, 0.76], strict=True)),
+    list(
+        zip(CODECS, [16, 8.125, 4.125, 2.125, 1.125, 6.4], [3e-4, 0.01, 0.14, 0.36, 0.62, 0.76], strict=True)
+    ),
 )
 def test_a_codec_really_loses_and_really_saves(codec, bits, error):
     weights = noise(100_001)

@@ -31,7 +31,7 @@ class SavedState:
     round: int = 0  # the last one that the node finished in it
     journal_bytes: int = 0
     abandoned: list[int] = field(default_factory=list)
-    accuracies: list[float] = field(default_factory=list)  # one for each evaluation in the journal
+    scores: list[dict[str, Any]] = field(default_factory=list)  # one for each evaluation in the journal
     weights: Weights | None = None
     trainer: dict[str, NDArray[Any]] = field(default_factory=dict)
 
@@ -69,8 +69,8 @@ class Checkpoint:
         """The seconds since the state was last saved."""
         return time.time() - (self.folder / _STATE).stat().st_mtime
 
-    def model(self, run: int) -> Path:
-        return self.folder / f"model-{run}.pt"
+    def models(self, run: int) -> Path:
+        return self.folder / f"models-{run}"
 
     def note(self, entry: list[Any]) -> None:
         self._journal.write(json.dumps(entry).encode() + b"\n")

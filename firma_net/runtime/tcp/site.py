@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from firma_net.data import load
+from firma_net.data.labels import positive_class
 from firma_net.data.pool import number_classes, number_owners
 from firma_net.data.shards import Shards, Split
 from firma_net.errors import InputError
@@ -37,8 +38,8 @@ def share_of_joint_data(scenario: Scenario, node: int) -> tuple[Federation, Dige
     """Every site reads the same data, and keeps its own rows."""
     federation = prepare(scenario, training=True)
     shards, data = federation.shards, scenario.data
-    agreed = data.model_dump(mode="json", exclude={"source", "folder"})
-    if data.partition or data.label:  # who owns a row, or how a table is scaled, depends on all rows
+    agreed = data.model_dump(mode="json", exclude={"source", "folder", "test", "tokenizer"})
+    if data.partition or data.tables:  # who owns a row, or how a table is scaled, depends on all rows
         parts = (part for split in (shards.train, shards.test) for part in (split.x, split.y))
         agreed["rows"] = [hashlib.sha256(np.ascontiguousarray(part).data).hexdigest() for part in parts]
     load.forget_samples()  # they include the others' rows
@@ -53,6 +54,15 @@ def own_data(
     """The scenario's data are this site's rows alone. The server's file only shows a sample's shape."""
     check_trainable(scenario)
     data = scenario.data
+    if (
+        scenario.task != "classification"
+        or data.label_groups
+        or scenario.training.class_weights == "balanced"
+    ):
+        raise InputError(
+            "with `own_data`, the task must be classification, with no label_groups and no balanced "
+            "class_weights, since the sites would have to agree on statistics of their labels"
+        )
     if not data.arrays or not data.partition or data.partition.kind != "iid":
         raise InputError(
             "with `own_data`, data.source must be an .npz file with no client_train and no partition. "
@@ -69,12 +79,17 @@ def own_data(
         return _only(Split(split.x, places[split.y], rows), node)
 
     shards = replace(
-        shards, names=tuple(names[:-1]), classes=known, train=spread(shards.train), test=spread(shards.test)
+        shards,
+        names=tuple(names[:-1]),
+        classes=known,
+        positive=positive_class(known, data.positive),
+        train=spread(shards.train),
+        test=spread(shards.test),
     )
     schedule = scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability
     faults = Faults(*schedule, node_names(scenario), scenario.seed)
     geography = Geography(scenario.network, names, scenario.seed)
-    profile = profile_model(scenario.model, shards)
+    profile = replace(profile_model(scenario.model, shards), batch_size=scenario.training.batch_size)
     federation = Federation(scenario, shards, profile, faults, geography, (None, None), training=True)
     return federation, _digests(federation, "each site's own")
 
@@ -90,18 +105,23 @@ def _only(split: Split, node: int) -> Split:
     assert split.x is not None
     if node == len(split.rows):  # the server gets blank samples, on which its model is built
         blank = np.zeros((2, *split.x.shape[1:]), split.x.dtype)
-        return Split(blank, np.zeros(2, np.int64), (_NO_ROWS,) * node)
+        target = None if split.target is None else np.zeros((2, *split.target.shape[1:]), split.target.dtype)
+        return Split(blank, np.zeros(2, np.int64), (_NO_ROWS,) * node, target)
     own = split.rows[node]
     rows = tuple(np.arange(len(own)) if client == node else _NO_ROWS for client in range(len(split.rows)))
-    return Split(split.x[own], split.y[own], rows)
+    return Split(split.x[own], split.y[own], rows, None if split.target is None else split.target[own])
 
 
 def _digests(federation: Federation, data: object) -> Digests:
     """A digest of each part of the scenario that decides what nodes do. A file counts by its content."""
     scenario, shards = federation.scenario, federation.shards
-    parts = scenario.model_dump(mode="json", exclude={"data", "network", "compute", "sweep"})
-    for section, key in ((parts["model"], "factory"), *((entry, "name") for entry in parts["protocols"])):
-        file, _, function = section.get(key, "").rpartition(":")
+    parts = scenario.model_dump(mode="json", exclude={"name", "data", "network", "compute", "sweep"})
+    for section, key in (
+        (parts["model"], "factory"),
+        (parts["training"], "loss"),
+        *((entry, "name") for entry in parts["protocols"]),
+    ):
+        file, _, function = (section.get(key) or "").rpartition(":")
         section[key] = _lines(Path(file)), function
     if scenario.availability:
         parts["availability"]["file"] = _lines(scenario.availability.file)

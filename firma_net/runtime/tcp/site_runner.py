@@ -5,8 +5,10 @@ import contextlib
 import socket
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
 
 from firma_net.errors import RunError
+from firma_net.learning.saved_models import save_models
 from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import Weights
 from firma_net.learning.workers import Workers
@@ -32,7 +34,7 @@ class SiteRunner:
         self, federation: Federation, manager: ConnectionManager, checkpoint: Checkpoint, wait: float
     ) -> None:
         self.federation, self.manager, self.checkpoint, self.wait = federation, manager, checkpoint, wait
-        self.accuracies = journal.known(checkpoint.saved.accuracies)
+        self.scores = journal.known(checkpoint.saved.scores)
         self._saver = ThreadPoolExecutor(1, "checkpoint")
         self._saving: Future[None] | None = None
         manager.run, manager.abandoned = checkpoint.saved.run, set(checkpoint.saved.abandoned)
@@ -58,11 +60,11 @@ class SiteRunner:
     def save(self, state: SavedState, *, at_once: bool) -> None:
         """On a thread, so that keep-alives go on. Only one is under way at a time."""
         self._await_saving()
-        state.journal_bytes, accuracies = self.checkpoint.mark(), self.accuracies.copy()
+        state.journal_bytes, scores = self.checkpoint.mark(), self.scores.copy()
         state.abandoned = sorted(self.manager.abandoned)
 
         def write() -> None:
-            state.accuracies = [accuracy.result()[0] for accuracy in accuracies]
+            state.scores = [asdict(each.result()[0]) for each in scores]
             self.checkpoint.save(state)
 
         self._saving = self._saver.submit(write)
@@ -98,7 +100,7 @@ class _SiteRun:
             if self._options.broadcasts_exact_model:
                 self._transport.on_message = self._overhear
         if saved.weights:
-            for event in journal.read_events(site.checkpoint.entries(), site.accuracies).get(number, ()):
+            for event in journal.read_events(site.checkpoint.entries(), site.scores).get(number, ()):
                 self._monitor.emit(event)
             self._runner.rounds.resume_after(saved.round)
             if not self._is_server:
@@ -120,10 +122,15 @@ class _SiteRun:
         for client in self._tcp.peers if self._is_server else ():
             mailbox.peer(client)  # one that is never chosen is still owed the model and a goodbye
         await self._tcp.run(time.monotonic() - clock)
-        client, path = 0 if self._is_server else self._index, site.checkpoint.model(self._number)
-        await asyncio.to_thread(self._trainer.save_model, client, self._model, path)
+        await asyncio.to_thread(self._save_model)
         site.save(SavedState(self._number + 1), at_once=True)
         watcher.run_ended(self._monitor.finish(self._reason))
+
+    def _save_model(self) -> None:
+        federation, client = self._site.federation, 0 if self._is_server else self._index
+        models, tuning = {federation.names[self._index]: (client, self._model)}, self._options.tuning
+        folder, card = self._site.checkpoint.models(self._number), federation.card(self._options)
+        save_models(folder, card, self._trainer, models, None if self._is_server else tuning)
 
     def _note_downtime(self, peers_clock: float | None) -> float:
         """Record the time for which this site was dead. Returns the run's time now."""
@@ -176,7 +183,7 @@ class _SiteRun:
         if isinstance(event, events.RoundEnded | events.RoundsSkipped):
             self._model = Weights(event.shared, event.private)
         self._monitor.emit(event)
-        self._site.checkpoint.note(journal.entry_for(self._number, event, self._site.accuracies))
+        self._site.checkpoint.note(journal.entry_for(self._number, event, self._site.scores))
 
     def _save(self, round: int) -> None:
         trainer = {} if self._is_server else self._trainer.export_state(self._index)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from firma_net.results.metrics import ACCURACY, SECONDS, SECONDS_TO_TARGET, Metric
+from firma_net.results.metrics import SECONDS, SECONDS_TO_TARGET, Metric
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.break_even import BreakEven, break_evens
@@ -17,7 +17,7 @@ from firma_net.views.text import counted, listed, plain
 LISTED_BREAK_EVENS = 3  # for each metric
 _WITH_NO_LEADER = {
     "tie": "the best tie within the noise",
-    "trivial": "always answering the commonest class does as well",
+    "trivial": "{} does as well",
     "none": "there is nothing to compare",
     "out of time": "the best run out of time",
 }
@@ -39,11 +39,11 @@ def of_run(runs: Sequence[Run], metrics: Sequence[Metric]) -> Answer:
 def by_importance(points: Sequence[Point], metrics: Sequence[Metric]) -> list[Metric]:
     """Orders the metrics that rank the protocols.
 
-    Runs at equal time are ranked on accuracy first, and not on time at all. For others the time to the target
-    comes first, or the whole time if fewer than half of the points can be compared on that.
+    Runs at equal time are ranked on their score first, and not on time at all. For others the time to the
+    target comes first, or the whole time if fewer than half of the points can be compared on that.
     """
     if at_equal_time(run for point in points for run in budgets.runs_at(point)):
-        first, metrics = ACCURACY, [metric for metric in metrics if metric is not SECONDS]
+        first, metrics = points[0].score, [metric for metric in metrics if metric is not SECONDS]
     else:
         verdicts = [point.verdict(SECONDS_TO_TARGET) for point in points]
         compared = [verdict for verdict in verdicts if len(verdict.ranked) > 1 and verdict.tied]
@@ -99,7 +99,7 @@ def _tally(points: Sequence[Point], metric: Metric) -> str:
         parts.append(f"{standings(ahead, 'is ahead')}, {doubt}")
     for standing, phrase in _WITH_NO_LEADER.items():
         if count := by_standing[standing]:
-            parts.append(phrase + at(count))
+            parts.append(phrase.format(points[0].trivial_answer) + at(count))
     return f"On {metric.title}, {'; '.join(parts)}."
 
 

@@ -1,4 +1,4 @@
-"""Draws what accuracy costs at one point: the learning curves, and the Pareto front."""
+"""Draws what a score costs at one point: the learning curves, and the Pareto front."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from firma_net.results.metrics import ACCURACY, BYTES, SECONDS
+from firma_net.results.metrics import BYTES, SCORES, SECONDS, Metric
 from firma_net.studies.intervals import Mean, mean_of
 from firma_net.studies.verdict import Point, at_equal_time
 from firma_net.views.budgets import runs_at
@@ -65,13 +65,28 @@ def draw_target(axes: Axes, target: float) -> None:
     axes.annotate("target", (0, target), **place, va="top", size=6.5, color=style.INK)
 
 
-def accuracy_curves(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]:
+def learning_curves(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]:
+    """The ranked score against time, bytes and rounds, and the loss against rounds."""
+    across = {
+        "time": ("simulated_seconds", time, style.SECONDS),
+        "bytes": ("message_bytes", "Message bytes so far", style.BYTES),
+        "rounds": ("round", "Round", style.COUNT),
+    }
+    yield from _curves(point, styles, point.score, across)
+    if point.score is not SCORES["loss"]:
+        name = "time" if any(run.by_clock for run in runs_at(point)) else "rounds"
+        yield from _curves(point, styles, SCORES["loss"], {name: across[name]})
+
+
+def _curves(
+    point: Point, styles: ProtocolStyles, score: Metric, across: dict[str, tuple[str, str, style.Units]]
+) -> Iterator[Chart]:
     # For each protocol, the rounds or evaluations that all its seeds finished, with each seed's record.
     rounds = {
         label: [
             same
             for same in zip(*(run.history for run in runs.values()), strict=False)
-            if all(round.accuracy is not None for round in same)
+            if all(score.figure in round.metrics for round in same)
         ]
         for label, runs in point.runs.items()
     }
@@ -79,7 +94,8 @@ def accuracy_curves(point: Point, styles: ProtocolStyles, time: str) -> Iterator
     if not rounds:
         return
     means = {
-        label: [mean_of(r.accuracy or 0 for r in same) for same in found] for label, found in rounds.items()
+        label: [mean_of(r.metrics[score.figure] for r in same) for same in found]
+        for label, found in rounds.items()
     }
     seeds = max(len(runs) for runs in point.runs.values())
     by_clock = list(
@@ -90,23 +106,26 @@ def accuracy_curves(point: Point, styles: ProtocolStyles, time: str) -> Iterator
         bands = f": means of {seeds} seeds, with their 95% band"
         if any(len({len(run.history) for run in runs.values()}) > 1 for runs in point.runs.values()):
             bands += ", as far as every seed came"
-    for name, attribute, title, units in (
-        ("time", "simulated_seconds", time, style.SECONDS),
-        ("bytes", "message_bytes", "Message bytes so far", style.BYTES),
-        ("rounds", "round", "Round", style.COUNT),
-    ):
+    for name, (attribute, title, units) in across.items():
         xs = {
             label: [np.mean([getattr(r, attribute) for r in same]) for same in found]
             for label, found in rounds.items()
             if name != "rounds" or label not in by_clock
         }
-        silent = [label for label in xs if not xs[label][-1]]
+        # Training alone takes next to no time, and would only stretch the axis.
+        senders = point.contenders(SECONDS) if name != "rounds" else []
+        silent = [label for label in xs if not xs[label][-1] or (senders and label not in senders)]
         if len(silent) == len(xs):
             continue
         figure, (axes,) = style.panels(style.COLUMN, 2.3)
         drawn = [x for label in xs if label not in silent for x in xs[label]]
         style.label_axis(
-            axes.xaxis, title, units, drawn, logs=name != "rounds" and _far_apart(xs), whole=not units[0][0]
+            axes.xaxis,
+            title,
+            units,
+            drawn,
+            logs=name != "rounds" and _far_apart({label: xs[label] for label in xs if label not in silent}),
+            whole=not units[0][0],
         )
         for label in xs:
             curve = means[label]
@@ -114,16 +133,20 @@ def accuracy_curves(point: Point, styles: ProtocolStyles, time: str) -> Iterator
                 axes.axhline(curve[-1].value or 0, 0.03, 0.97, markevery=[0], **styles[label].line)
             else:
                 draw_means(axes, xs[label], curve, styles[label])
-        draw_target(axes, next(iter(point.runs[label].values())).target_accuracy)
-        style.label_axis(axes.yaxis, "Mean client accuracy", style.PERCENT, ())
-        keep_to_percent(axes)
+        if (target := point.first_run.target) is not None and point.first_run.target_metric == score.figure:
+            draw_target(axes, target)
+        values = [mean.value or 0 for label in xs for mean in means[label]]
+        logs = None if score.lower_is_better else False
+        style.label_axis(axes.yaxis, f"Mean client {score.title}", style.UNITS[score.unit], values, logs=logs)
+        if score.unit == "fraction":
+            keep_to_percent(axes)
         style.add_legend(figure, style.legend_entries(styles[label] for label in xs))
-        caption = f"Accuracy against {name}{bands}."
+        caption = f"{score.heading} against {name}{bands}."
         if silent:
-            caption += f" A horizontal line is the final accuracy of {listed([*map(plain, silent)])}."
+            caption += f" A horizontal line is the final {score.title} of {listed([*map(plain, silent)])}."
         if name == "rounds" and by_clock:
             caption += f" Left out, as having no rounds: {listed([*map(plain, by_clock)])}."
-        yield Chart(f"accuracy-{name}", caption, figure)
+        yield Chart(f"{score.name.replace('_', '-')}-{name}", caption, figure)
 
 
 def _far_apart(xs: dict[str, list[float]]) -> bool:
@@ -141,33 +164,34 @@ def dominated(figures: dict[str, list[float]]) -> set[str]:
 
 
 def frontier(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]:
-    trained = any(point.mean(label, ACCURACY).value is not None for label in point.runs)
+    score = point.score
+    trained = any(point.mean(label, score).value is not None for label in point.runs)
     if at_equal_time(runs_at(point)):
         if not trained:
             return
-        planes, what = [(BYTES, ACCURACY)], "accuracy and bytes at equal time"
+        planes, what = [(BYTES, score)], f"{score.title} and bytes at equal time"
     elif trained:
-        planes = [(SECONDS, ACCURACY), (BYTES, ACCURACY), (SECONDS, BYTES)]
-        what = "accuracy, time and bytes at the end of the runs"
+        planes = [(SECONDS, score), (BYTES, score), (SECONDS, BYTES)]
+        what = f"{score.title}, time and bytes at the end of the runs"
     else:
         planes, what = [(SECONDS, BYTES)], "time and bytes at the end of the runs"
     metrics = list(dict.fromkeys(metric for plane in planes for metric in plane))
-    means = {
-        label: {m: point.mean(label, m) for m in metrics}
-        for label in point.runs
-        if trained or label in point.contenders(BYTES)
-    }
+    means = {label: {m: point.mean(label, m) for m in metrics} for label in point.contenders(BYTES)}
+    alone = {label: point.mean(label, score).value for label in point.runs if label not in means}
+    alone = {label: value for label, value in alone.items() if value is not None}
     unfinished = [label for label, own in means.items() if any(mean.value is None for mean in own.values())]
     means = {label: own for label, own in means.items() if label not in unfinished}
     if len(means) < 2:
         return
     values = {label: {m: mean.value or 0 for m, mean in own.items()} for label, own in means.items()}
-    costs = {label: {m: v if m.is_cost else -v for m, v in own.items()} for label, own in values.items()}
+    costs = {
+        label: {m: v if m.lower_is_better else -v for m, v in own.items()} for label, own in values.items()
+    }
     behind = dominated({label: list(own.values()) for label, own in costs.items()})
     titles = {
         SECONDS: (time, style.SECONDS),
         BYTES: ("Message bytes", style.BYTES),
-        ACCURACY: ("Final accuracy", style.PERCENT),
+        score: (f"Final {score.title}", style.UNITS[score.unit]),
     }
     figure, grid = style.panels(style.PAGE if len(planes) > 1 else style.COLUMN, 2.1, len(planes), 3)
     for axes, (x, y) in zip(grid, planes, strict=True):
@@ -185,11 +209,13 @@ def frontier(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]
             fill = "none" if label in behind else styles[label].colour
             place, errors = (values[label][x], values[label][y]), (own[y].margin, own[x].margin)
             axes.errorbar(*place, *errors, **styles[label].mark, ms=6, mfc=fill, mew=1.1, elinewidth=0.8)
+        for label, value in alone.items() if y is score else ():
+            axes.axhline(value or 0, 0.03, 0.97, markevery=[0], **styles[label].line)
         # Linear cost axes start at zero, so that a small gap does not seem large.
         linear = axes.get_xscale() == "linear", axes.get_yscale() == "linear" and y.is_cost
         axes.update_datalim([(0, 0)], *linear)
         axes.margins(0.08)
-    entries = style.legend_entries((styles[label] for label in means), lines=False)
+    entries = style.legend_entries((styles[label] for label in (*means, *alone)), lines=False)
     if behind:
         hollow = Line2D([], [], color=style.INK, marker="o", mfc="white", linestyle="none")
         entries.append((hollow, "hollow: off the frontier"))
@@ -197,6 +223,8 @@ def frontier(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]
     caption = f"The frontier of {what}. A filled mark is one that no other beats in every respect"
     several = any(own[BYTES].margin is not None for own in means.values())
     caption += ", judged by the means; bars are 95% intervals." if several else "."
+    if alone:
+        caption += f" A horizontal line is {listed([*map(plain, alone)])}, which sends nothing."
     if unfinished:
         caption += f" Left out, as unfinished: {listed([*map(plain, unfinished)])}."
     yield Chart("frontier", caption, figure)

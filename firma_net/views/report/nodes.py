@@ -1,4 +1,4 @@
-"""Draws the nodes' accuracy, time and bytes at one point."""
+"""Draws the nodes' scores, time and bytes at one point."""
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -45,9 +45,10 @@ def _seed_note(point: Point) -> str:
     return f", as means of {seeds} seeds" if seeds > 1 else ""
 
 
-def client_accuracy(point: Point, styles: ProtocolStyles) -> Iterator[Chart]:
+def client_scores(point: Point, styles: ProtocolStyles) -> Iterator[Chart]:
+    score, name = point.score, point.score.figure
     scores = {
-        label: np.sort([c.accuracy for run in runs.values() for c in run.clients if c.accuracy is not None])
+        label: np.sort([c.metrics[name] for run in runs.values() for c in run.clients if name in c.metrics])
         for label, runs in point.runs.items()
     }
     scores = {label: found for label, found in scores.items() if len(found)}
@@ -63,14 +64,15 @@ def client_accuracy(point: Point, styles: ProtocolStyles) -> Iterator[Chart]:
         axes.plot(drawn, heights, **styles[label].mark, ms=3.6 if len(drawn) < 40 else 2.2, mew=0, alpha=0.8)
         axes.vlines(ranked.mean(), row - 0.38, row + 0.38, style.INK, linewidth=1.1, zorder=3)
     _name_rows(axes, names)
-    style.label_axis(axes.xaxis, "A client's final accuracy", style.PERCENT, ())
+    style.label_axis(axes.xaxis, f"A client's final {score.title}", style.UNITS[score.unit], ())
     mean = Line2D([], [], color=style.INK, marker="|", markersize=8, mew=1.1, linestyle="none")
     style.add_legend(figure, [(mean, "mean")])
-    caption = "Each client's accuracy on its own test samples"
+    whose = "the central" if point.first_run.test_is_central else "its own"
+    caption = f"Each client's {score.title} on {whose} test samples"
     caption += ", with all seeds pooled" if _seed_note(point) else ""
     if max(map(len, scores.values())) > DRAWN_CLIENTS:
-        caption += f"; {DRAWN_CLIENTS} are drawn, evenly by rank from the worst to the best"
-    yield Chart("client-accuracy", f"{caption}.", figure)
+        caption += f"; {DRAWN_CLIENTS} are drawn, evenly by rank from the lowest to the highest"
+    yield Chart(f"client-{name.replace('_', '-')}", f"{caption}.", figure)
 
 
 def time_split(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]:

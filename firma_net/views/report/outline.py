@@ -1,20 +1,25 @@
 """Puts the page's text, table and figures in order."""
 
+import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from firma_net.results.metrics import ACCURACY, metrics_of
+from firma_net.errors import InputError
+from firma_net.protocols.catalogue import BUILT_IN
+from firma_net.results.metrics import metrics_of, write_target
+from firma_net.scenario.draft import Draft
 from firma_net.studies.axes import axes_of
 from firma_net.studies.findings import Failure, StudyResults
 from firma_net.studies.grid import describe
 from firma_net.studies.verdict import Point, group, identity
-from firma_net.units import FRACTION, format_seconds
+from firma_net.units import format_seconds
 from firma_net.views.budgets import planned_length, runs_at
 from firma_net.views.report import answer, curves, nodes
 from firma_net.views.report.activity import has_logs, read_activities
+from firma_net.views.report.sites import site_table
 from firma_net.views.report.style import Chart, mark_stopped, short, styles_of
 from firma_net.views.report.table import table_of
 from firma_net.views.report.timeline import timeline
@@ -60,12 +65,30 @@ class Outline:
         firsts = {id(next(iter(runs.values()))) for runs in self._focus.runs.values()}
         numbered = {number: run for number, run in enumerate(self._runs) if id(run) in firsts}
         self.activities = read_activities(folder, numbered)
-        self.title = plain(folder.resolve().name)
+        self.title = plain(self._scenario_name() or folder.resolve().name)
+        self.sites = site_table(self._focus)
         if len(self._points) == self._seeds == 1:
             self.answer = answer.of_run(self._runs, self._metrics)
         else:
             self.answer = answer.of_sweep(self._points, self._keys, self._ranked)
         self.table = table_of(self._points, self._axes, self._metrics, self._styles, self._time)
+
+    def _scenario_name(self) -> str:
+        """A folder of format 1 has none."""
+        with contextlib.suppress(InputError):
+            return str(Draft.read(self._folder / "scenario.yaml").data.get("name") or "")
+        return ""
+
+    @property
+    def protocols(self) -> list[tuple[str, str]]:
+        """Each label, and in a line what its protocol is."""
+        lines = {}
+        for run in self._runs:
+            known = BUILT_IN.get(run.protocol)
+            what = known.summary if known else f"your own protocol, {run.protocol.rpartition(':')[2]}"
+            coded = f", sent as {run.codec}" if run.codec not in (None, "float32") else ""
+            lines[plain(run.label)] = plain(f"{what}{coded}.")
+        return list(lines.items())
 
     def _middle_point(self) -> Point:
         """Picks, from the points with the most protocols, the one nearest to the middle of every axis."""
@@ -92,10 +115,10 @@ class Outline:
         parts += [counted(self._seeds, "seed") if self._seeds > 1 else f"seed {runs[0].seed}"]
         if len(rates := {(run.server_uplink, run.server_downlink) for run in runs}) == 1:
             parts.append(server_bandwidth(*rates.pop()))
-        if ACCURACY not in self._metrics:
-            parts.append("no accuracies")
-        elif len({run.target_accuracy for run in runs}) == 1:
-            parts.append(f"target {FRACTION.write(runs[0].target_accuracy)}")
+        if self._focus.score not in self._metrics:
+            parts.append("no scores")
+        elif len({run.target for run in runs}) == 1 and runs[0].target is not None:
+            parts.append(f"target {write_target(runs[0])}")
         return " · ".join(parts)
 
     def _planned_lengths(self) -> list[str]:
@@ -172,12 +195,14 @@ class Outline:
             lead = f"The figures from here on are those{self._at(focus)}, in the middle of the sweep."
         styles = mark_stopped(styles, runs_at(focus))
         charts = itertools.chain(
-            curves.accuracy_curves(focus, styles, time),
-            nodes.client_accuracy(focus, styles),
+            curves.learning_curves(focus, styles, time),
+            nodes.client_scores(focus, styles),
             curves.frontier(focus, styles, time),
         )
         yield PageSection(
-            "Accuracy and its cost" if ACCURACY in self._metrics else "Time and bytes", lead, charts
+            f"{focus.score.heading} and its cost" if focus.score in self._metrics else "Time and bytes",
+            lead,
+            charts,
         )
         charts = itertools.chain(nodes.time_split(focus, styles, time), nodes.node_bytes(focus, styles))
         yield PageSection("Where time and bytes go", "", charts)

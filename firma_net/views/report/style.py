@@ -63,6 +63,7 @@ BYTES: Units = (("B", 1), ("kB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12))
 DOLLARS: Units = (("US$", 1),)
 PERCENT: Units = (("%", 0.01),)
 COUNT: Units = (("", 1),)
+UNITS = {"fraction": PERCENT, "number": COUNT, "seconds": SECONDS, "bytes": BYTES, "dollars": DOLLARS}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from firma_net.results.metrics import ACCURACY, BYTES, NOT_REACHED, POOLED_ACCURACY, SECONDS, Metric
+from firma_net.results.metrics import BYTES, NOT_REACHED, POOLED_ACCURACY, SECONDS, Metric
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
@@ -18,6 +18,11 @@ from firma_net.views.sentences import recorded_sentences
 from firma_net.views.text import node_name, percent, plain
 
 MAX_ROWS = 2000
+_DETAILS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "clients_scored": ("Clients scored", "{:,}".format),
+    "worst_accuracy": ("Worst client", percent),
+    "wire_bytes": ("Wire bytes", format_bytes),
+}
 
 
 class SummaryCell(NamedTuple):
@@ -77,15 +82,18 @@ def table_of(
             rows.append(SummaryRow(name, styles[label].colour, [*cells, _server(runs)]))
         values = [plain(axis.name(point.varied[axis.key])) for axis in axes]
         blocks.append(PointRows(values, rows, notes=recorded_sentences(point)))
+    columns: Sequence[Metric | str] = metrics
     if alone:
-        headings = [heading or time for heading, _, _ in _columns(metrics)]
-    else:
-        headings = [time if metric is SECONDS else metric.title.capitalize() for metric in metrics]
+        columns = _single_columns(metrics)
+    headings = [
+        _DETAILS[c][0] if isinstance(c, str) else time if c is SECONDS else c.heading for c in columns
+    ]
     if shows_rounds:
         headings.insert(0, "Rounds")
     note = "The busiest node's bytes are those on the wire, both ways."
-    if ACCURACY in metrics:
-        note = f"Accuracy is on each client's own test samples, and pooled accuracy on everyone's. {note}"
+    if (score := points[0].score) in metrics and not points[0].first_run.test_is_central:
+        own = f"{score.heading} is on each client's own test samples"
+        note = f"{own}, and pooled {score.title} on everyone's. {note}"
     if seeds > 1:
         note = f"Means ± 95% intervals; bold is a winner beyond the noise. {note}"
     if len(points) > 1 and len(points) * len(styles) > 10:
@@ -100,34 +108,31 @@ def table_of(
     )
 
 
-def _columns(metrics: Sequence[Metric]) -> list[tuple[str, str, Callable[[float], str]]]:
-    """Returns a single comparison's columns: each one's heading, key in the summary, and format."""
-    columns: list[tuple[str, str, Callable[[float], str]]] = []
+def _single_columns(metrics: Sequence[Metric]) -> list[Metric | str]:
+    """A single comparison's columns: metrics, and after some of them keys of the summary."""
+    columns: list[Metric | str] = []
     for metric in metrics:
-        columns.append(("" if metric is SECONDS else metric.title.capitalize(), metric.name, metric.write))
-        if metric is POOLED_ACCURACY:
-            columns += [
-                ("Clients scored", "clients_scored", "{:,}".format),
-                ("Worst client", "worst_accuracy", percent),
-            ]
+        columns.append(metric)
+        if metric.pooled:
+            columns += (
+                ["clients_scored", "worst_accuracy"] if metric is POOLED_ACCURACY else ["clients_scored"]
+            )
         elif metric is BYTES:
-            columns.append(("Wire bytes", "wire_bytes", format_bytes))
+            columns.append("wire_bytes")
     return columns
 
 
 def _figures_of(point: Point, run: Run, metrics: Sequence[Metric]) -> list[SummaryCell]:
     """A run that stopped early keeps its figures here, since its row says that it stopped."""
-    summary = run.summary()
-    cells = [
-        SummaryCell(NOT_REACHED if "target" in key else "none", kind="missing")
-        if summary[key] is None
-        else SummaryCell(write(summary[key]))
-        for _, key, write in _columns(metrics)
-    ]
-    if point.scored_sets_differ():  # the first two columns are the two accuracies
-        for column, metric in enumerate((ACCURACY, POOLED_ACCURACY)):
-            if not isinstance(score := point.figure(run, metric), str):
-                cells[column] = cells[column]._replace(aside=f"{percent(score)} in common")
+    summary, cells = run.summary(), []
+    for column in _single_columns(metrics):
+        if isinstance(column, str):
+            value, write, why, aside = summary[column], _DETAILS[column][1], "none", ""
+        else:
+            value, write, why = column.value(run), column.write, NOT_REACHED if column.to_target else "none"
+            compared = point.figure(run, column) if not column.is_cost and point.scored_sets_differ() else ""
+            aside = "" if isinstance(compared, str) else f"{write(compared)} in common"
+        cells.append(SummaryCell(why, kind="missing") if value is None else SummaryCell(write(value), aside))
     busiest = short(node_name(summary["busiest_node"] or ""), 16)
     return [*cells, SummaryCell(format_bytes(summary["busiest_node_bytes"]), busiest)]
 

@@ -72,9 +72,9 @@ def _tracks(activity: RunActivity, most: int) -> tuple[dict[str, list[Slice]], s
     for start, record in zip(ends, run.history[:most], strict=False):
         end = record.simulated_seconds
         if run.by_clock:
-            history.append(Slice(end, end, "evaluation", "evaluation", _known(accuracy=record.accuracy)))
+            history.append(Slice(end, end, "evaluation", "evaluation", _known(**record.metrics)))
         else:
-            details = _known(phase=record.phase, accuracy=record.accuracy)
+            details = _known(phase=record.phase, **record.metrics)
             history.append(Slice(start, end, "round", f"round {record.round}", details))
     tracks = {"evaluations" if run.by_clock else "rounds": history, "cuts": cuts}
     for node in activity.traced:

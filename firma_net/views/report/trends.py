@@ -36,14 +36,8 @@ def trends(
     points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric], styles: ProtocolStyles
 ) -> Iterator[Chart]:
     """Draws against the first of `keys`, with a panel for each combination of the others."""
-    units = {
-        "fraction": style.PERCENT,
-        "seconds": style.SECONDS,
-        "bytes": style.BYTES,
-        "dollars": style.DOLLARS,
-    }
     quantities = [
-        Quantity(name=m.name, title=m.title.capitalize(), units=units[m.unit], read=m.read, metric=m)
+        Quantity(name=m.name, title=m.heading, units=style.UNITS[m.unit], read=m.read, metric=m)
         for m in metrics
     ]
     quantities.append(Quantity("busiest_node_bytes", "Busiest node's bytes", style.BYTES, busiest_bytes))
@@ -53,7 +47,7 @@ def trends(
         drawn = {
             k: protocol_style
             for k, protocol_style in styles.items()
-            if k in senders or quantity.units is style.PERCENT
+            if k in senders or (quantity.metric and not quantity.metric.is_cost)
         }
         yield from _trend(points, keys, quantity, drawn or styles)
 

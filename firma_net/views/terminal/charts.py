@@ -62,6 +62,20 @@ class ChartAxis:
         ticks = [(number / 100, f"{number}%") for number in range(100, -1, -step)]
         return cls(1 - step / apart * (rows - 1) / 100 - 1e-9, 1, [ticks], logarithmic=False)
 
+    @classmethod
+    def of_numbers(cls, values: Sequence[float]) -> Self:
+        """Makes a linear axis over the values, with ticks at round numbers."""
+        low, high = min(values), max(*values, min(values) + 0.01 * abs(min(values)) + 1e-9)
+        power = 10.0 ** math.floor(math.log10((high - low) / 2))
+        ranks = [
+            [
+                (n * step, f"{n * step:.4g}" if 1e-3 < abs(n * step) < 1e4 or not n else f"{n * step:.0e}")
+                for n in range(math.ceil(low / step), math.floor(high / step) + 1)
+            ]
+            for step in (5 * power, power)
+        ]
+        return cls(low, high, ranks, logarithmic=False)
+
     def share(self, value: float) -> float:
         if self.logarithmic:
             return math.log(value / self.low) / math.log(self.high / self.low)
@@ -91,25 +105,28 @@ class Curve:
 
 
 def draw_chart(
-    canvas: Canvas, curves: Sequence[Curve], x_ticks: Ticks, *, target: float | None = None
+    canvas: Canvas, curves: Sequence[Curve], x_ticks: Ticks, *, y_unit: str, target: float | None = None
 ) -> None:
-    """Draws from row 1, under the caller's heading. With a `target`, y is an accuracy, and otherwise bytes.
+    """Draws from row 1, under the caller's heading. y is in `bytes`, or is a score's `fraction` or `number`.
 
-    A curve with no x above zero, such as `local` against bytes, is a horizontal line at its last accuracy.
+    A curve with no x above zero, such as `local` against bytes, is a horizontal line at its last score.
     """
-    rows = canvas.height - 2
+    rows, is_fraction = canvas.height - 2, y_unit == "fraction"
     xs = [x for curve in curves for x, _ in curve.points if x > 0]
-    ys = [y for curve in curves for _, y in curve.points if y > 0 or target is not None]
+    ys = [y for curve in curves for _, y in curve.points if y > 0 or is_fraction]
     if not ys:
         canvas.write(2, 1 + rows // 2, "nothing to draw yet", "dim")
         return
     across = ChartAxis.of_amounts(xs or [1], x_ticks)
     # Curves differ most near the top, so the axis need not cover the first tenth of each.
     later = [y for curve in curves for _, y in curve.points[len(curve.points) // 10 :]]
-    up = (
-        ChartAxis.of_amounts(ys, BYTES) if target is None else ChartAxis.of_accuracies([*later, target], rows)
-    )
-    margin = 7 if target is None else 5
+    if is_fraction:
+        up = ChartAxis.of_accuracies([*later, target or 1], rows)
+    elif y_unit == "bytes":
+        up = ChartAxis.of_amounts(ys, BYTES)
+    else:
+        up = ChartAxis.of_numbers([*later, *filter(None, [target])])
+    margin = 5 if is_fraction else 7
     plot = Canvas(canvas.width - margin, rows)
     columns = plot.width - 2  # the last is for a curve's letter
 
@@ -127,22 +144,22 @@ def draw_chart(
         target_row = round(draw_level(target, 0, "dim", target_pen)[1])
     ends = []
     for curve in sorted(curves, key=lambda curve: any(x for x, _ in curve.points)):  # level lines go behind
-        if points := [place(x, y) for x, y in curve.points if x > 0 and (y > 0 or target is not None)]:
+        if points := [place(x, y) for x, y in curve.points if x > 0 and (y > 0 or is_fraction)]:
             ends.append((curve, points[-1], curve.label))
             plot.line(points, curve.colour, curve.pen)
-        elif curve.points and target is not None:
+        elif curve.points and y_unit != "bytes":
             start = draw_level(curve.points[-1][1], 0.25, curve.colour, curve.pen)
             ends.append((curve, start, f"{curve.label}, 0 B"))
     _name_ends(plot, ends)
     if target is not None:
-        label = f" target {FRACTION.write(target)} "
+        label = f" target {FRACTION.write(target) if is_fraction else f'{target:g}'} "
         for column in (0, plot.width - len(label), plot.width // 2):
             if plot.write_if_free(column, target_row, label, "dim"):
                 break
     canvas.paste(margin, 1, plot)
     for row in range(rows):
         canvas.write(margin - 1, 1 + row, "│", "dim")
-    for value, label in up.visible(rows - 1, 1.4 if up.logarithmic else 0):
+    for value, label in up.visible(rows - 1, 0 if is_fraction else 1.4):
         canvas.write(0, 1 + round(place(across.low, value)[1]), f"{label:>{margin - 1}}┤")
     canvas.write(margin - 1, rows + 1, "└" + "─" * plot.width, "dim")
     for value, label in across.visible(columns, 8) if xs else ():

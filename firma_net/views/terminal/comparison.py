@@ -1,17 +1,26 @@
 """Prints a finished comparison: a table with a column for each protocol, and the verdicts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
 from firma_net.results.folder import Results
-from firma_net.results.metrics import ACCURACY, COST, CROSS_REGION_BYTES, POOLED_ACCURACY, Metric, metrics_of
+from firma_net.results.metrics import (
+    ACCURACY,
+    COST,
+    CROSS_REGION_BYTES,
+    SCORES,
+    SECONDS_TO_TARGET,
+    Metric,
+    metrics_of,
+    write_target,
+)
 from firma_net.results.records import Run
 from firma_net.results.scores import STEADY_ROUNDS
 from firma_net.studies.verdict import Point, group
-from firma_net.units import FRACTION, format_bytes, format_dollars, format_seconds
+from firma_net.units import format_bytes, format_dollars, format_seconds
 from firma_net.views.budgets import planned_length, rounds_finished, rounds_may_differ
 from firma_net.views.palette import colours
 from firma_net.views.sentences import cautions, incidents, recorded_sentences, verdict_sentences
@@ -20,6 +29,7 @@ from firma_net.views.terminal.tables import WIDEST_LABEL, TableSection, label_ce
 from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
 
 MAX_DETAIL = 5
+MAX_SITES = 12  # that get a row each
 
 
 class ComparisonRow(NamedTuple):
@@ -44,7 +54,7 @@ def _print(console: Console, results: Results, detail: int) -> None:
         if not runs:
             kept = "no protocol had begun"
         elif runs[-1].by_clock:
-            kept = "each accuracy is that of the last evaluation"
+            kept = "each score is that of the last evaluation"
         else:
             kept = "only the rounds that were finished are scored"
         say(console, f"Interrupted, so these results are partial: {kept}.", "bold yellow")
@@ -60,7 +70,7 @@ def _print(console: Console, results: Results, detail: int) -> None:
             say(console, " ".join(sentences))
         notes = incidents(runs) + recorded_sentences(points[0]) + cautions(points)
         if not any(run.trained for run in runs):
-            notes.append("Nothing was trained, so there are no accuracies.")
+            notes.append("Nothing was trained, so there are no scores.")
         for note in notes:
             say(console, note, bullet="- ")
     if results.folder:
@@ -82,25 +92,36 @@ def _rows(results: Results, point: Point) -> list[ComparisonRow]:
         rows += [ComparisonRow("Rounds", [_rounds_cell(run) for run in runs])]
     if any_stopped:
         rows += [row("  result", "partial", lambda partial: "partial" if partial else "whole")]
-    if trained := any(run.trained for run in runs):
-        rows += [row("Accuracy", "accuracy", percent)]
+    if any(run.trained for run in runs):
+        score = point.score
+        rows += [_score_row(score.heading, score, map(score.value, runs))]
         if any(len(run.scored_clients) < len(run.clients) for run in runs):
             rows += [
                 ComparisonRow(
                     "  clients scored", [f"{len(r.scored_clients):,} of {len(r.clients):,}" for r in runs]
                 )
             ]
-        rows += _in_common(point, runs, ACCURACY)
-        steps = "scores" if any(run.by_clock for run in runs) else "rounds"
-        rows += [
-            row("  on pooled test set", "pooled_accuracy", percent),
-            *_in_common(point, runs, POOLED_ACCURACY),
-            row("  worst client", "worst_accuracy", percent, 2),
-            row("  Gini", "gini", "{:.3f}".format, 4),
-            row(f"  s.d., last {STEADY_ROUNDS} {steps}", "unsteadiness", lambda s: f"{100 * s:.2f} pt", 5),
-        ]
+        rows += _in_common(point, runs, score)
+        if not runs[0].test_is_central:
+            rows += [_score_row("  on pooled test set", score, map(point.pooled_score.value, runs))]
+            rows += _in_common(point, runs, point.pooled_score)
+        rows += _by_site(runs, score)
+        if score is ACCURACY:
+            steps = "scores" if any(run.by_clock for run in runs) else "rounds"
+            rows += [
+                row("  worst client", "worst_accuracy", percent, 2),
+                row("  Gini", "gini", "{:.3f}".format, 4),
+                row(
+                    f"  s.d., last {STEADY_ROUNDS} {steps}", "unsteadiness", lambda s: f"{100 * s:.2f} pt", 5
+                ),
+            ]
         if any(summary["consensus_distance"] is not None for summary in summaries):
             rows += [row("  consensus distance", "consensus_distance", "{:.3g}".format, 5)]
+        for other in SCORES.values():
+            if other is not score and any(other.figure in run.metrics for run in runs):
+                rows += [
+                    _score_row(other.heading, other, map(other.value, runs), 5 if score is ACCURACY else 2)
+                ]
     rows += [
         row("Real time" if results.clock == "real" else "Simulated time", "simulated_seconds", format_seconds)
     ]
@@ -119,11 +140,9 @@ def _rows(results: Results, point: Point) -> list[ComparisonRow]:
         rows += [row("  between regions", "cross_region_bytes", format_bytes)]
     if COST in metrics:
         rows += [row("Cost", "cost", format_dollars)]
-    if trained:
+    if SECONDS_TO_TARGET in metrics:
         rows += [
-            ComparisonRow(
-                f"To reach {FRACTION.write(runs[0].target_accuracy)}", [_target_cell(run) for run in runs]
-            ),
+            ComparisonRow(f"To reach {write_target(runs[0])}", [_target_cell(run) for run in runs]),
             row("  time", "seconds_to_target", format_seconds),
             row("  message bytes", "bytes_to_target", format_bytes, 1),
             row("  wire bytes", "wire_bytes_to_target", format_bytes, 5),
@@ -140,10 +159,30 @@ def _in_common(point: Point, runs: Sequence[Run], metric: Metric) -> list[Compar
     if not point.scored_sets_differ():
         return []
     name = f"  on the {len(point.common_clients(runs[0].seed)):,} in common"
-    if metric is POOLED_ACCURACY:
+    if metric.pooled:
         name = "    of those in common"
     scores = [point.figure(run, metric) for run in runs]
-    return [ComparisonRow(name, ["-" if isinstance(score, str) else percent(score) for score in scores])]
+    return [_score_row(name, metric, scores)]
+
+
+def _score_row(
+    name: str, score: Metric, values: Iterable[float | str | None], detail: int = 0
+) -> ComparisonRow:
+    return ComparisonRow(name, [score.write(v) if isinstance(v, float) else "-" for v in values], detail)
+
+
+def _by_site(runs: Sequence[Run], score: Metric) -> list[ComparisonRow]:
+    if not runs[0].has_named_sites or not 1 < len(runs[0].clients) <= MAX_SITES:
+        return []
+    return [
+        _score_row(
+            f"  at {shorten(plain(same[0].node), WIDEST_LABEL)}",
+            score,
+            (c.metrics.get(score.figure) for c in same),
+            1,
+        )
+        for same in zip(*(run.clients for run in runs), strict=True)
+    ]
 
 
 def _rounds_cell(run: Run) -> str:

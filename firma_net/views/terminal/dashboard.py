@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions
 from rich.segment import Segment
 
+from firma_net.results.metrics import SCORES
 from firma_net.results.recorder import Recorder
 from firma_net.results.records import Outage, Round, RunInfo
 from firma_net.studies.progress import ComparisonProgress, RunProgress
@@ -19,13 +20,13 @@ from firma_net.views.terminal.canvas import Canvas, Position
 from firma_net.views.terminal.charts import BYTES, SECONDS, Curve, draw_chart
 from firma_net.views.terminal.nodes import LEAST_CIRCLE, TOPOLOGY_NAMES, NodeDiagram
 from firma_net.views.terminal.output import is_ascii, shorten
-from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
+from firma_net.views.text import counted, node_name, plain, server_bandwidth
 
 FULL_WIDTH, FULL_HEIGHT = 72, 16  # the room under the table that charts and a diagram of the nodes need
 CHART_WIDTH, CHART_HEIGHT = 26, 5  # the least for one chart
 STRIP_ROWS = 3  # a smaller window shows the nodes, their legend and the last outage in one row each
 MAX_CURVE_POINTS = 200
-COLUMNS = ("round", "accuracy", "time", "wire bytes", "time left")
+COLUMNS = ("round", "score", "time", "wire bytes", "time left")
 
 
 class _Series:
@@ -114,11 +115,14 @@ class Dashboard:
         first = max(min(series.index(current) - most // 2, len(series) - most), 0)
         shown = series[first : first + most]
         cells = [_cells(each.progress) for each in shown]
-        headings = {column: column for column in COLUMNS} | {"time": _clock(recorder)}
+        headings = {column: column for column in COLUMNS} | {
+            "time": _clock(recorder),
+            "score": SCORES[recorder.info.metric].title,
+        }
         widths = {
             column: 2 + max(len(headings[column]), *(len(row.get(column, "")) for row in cells))
             for column in COLUMNS
-            if self._progress.training or column != "accuracy"
+            if self._progress.training or column != "score"
         }
         # A narrow window keeps the column that tells how far a run is.
         for column in ("round" if recorder.info.duration else "time", "wire bytes", "time left"):
@@ -150,9 +154,9 @@ class Dashboard:
 
     def _draw_charts(self, width: int, height: int, recorder: Recorder) -> Canvas:
         """The charts are drawn again only when a curve or their size has changed."""
-        training = self._progress.training
+        training, info, score = self._progress.training, recorder.info, SCORES[recorder.info.metric]
         histories = {
-            each: [record for record in each.history() if record.accuracy is not None or not training]
+            each: [record for record in each.history() if score.figure in record.metrics or not training]
             for each in self._series.values()
         }
         key = width, height, [history[-1:] for history in histories.values()]
@@ -175,18 +179,23 @@ class Dashboard:
         clock = f"{_clock(recorder)} time"
         if training:
             charts = [
-                ("accuracy", clock, curves(lambda r: (r.simulated_seconds, r.accuracy or 0)), SECONDS),
-                ("accuracy", "wire bytes", curves(lambda r: (r.wire_bytes, r.accuracy or 0)), BYTES),
+                (
+                    score.title,
+                    clock,
+                    curves(lambda r: (r.simulated_seconds, r.metrics[score.figure])),
+                    SECONDS,
+                ),
+                (score.title, "wire bytes", curves(lambda r: (r.wire_bytes, r.metrics[score.figure])), BYTES),
             ]
         else:
             charts = [("wire bytes", clock, curves(lambda r: (r.simulated_seconds, r.wire_bytes)), SECONDS)]
-        target = self._progress.scenario.target_accuracy if training else None
+        target = info.target if training and info.target_metric == info.metric else None
         boxes = _chart_boxes(width, height, len(charts))
         for (x, y, box_width, box_height), (up, across, lines, ticks) in zip(boxes, charts, strict=False):
             chart = Canvas(box_width, box_height)
             title = f"{up} against {across}"
             chart.rule(0, title if len(title) <= chart.width else f"{up} / {across}", note="log scale")
-            draw_chart(chart, lines, ticks, target=target)
+            draw_chart(chart, lines, ticks, y_unit=score.unit if training else "bytes", target=target)
             self._charts.paste(x, y, chart)
         return self._charts
 
@@ -195,13 +204,13 @@ def _cells(progress: RunProgress) -> dict[str, str]:
     """Returns one protocol's row of the table, by column."""
     info: RunInfo
     if run := progress.run:
-        info, by_clock, rounds, accuracy = run, run.by_clock, len(run.history), run.accuracy
+        info, by_clock, rounds, metrics = run, run.by_clock, len(run.history), run.metrics
         seconds, wire_bytes = run.simulated_seconds, run.wire_bytes
         left = "stopped" if run.stopped else "done"
     elif recorder := progress.recorder:
         tracker = recorder.tracker
         info, by_clock, rounds = recorder.info, tracker.by_clock, len(tracker.scored)
-        accuracy = tracker.scored[rounds - 1].accuracy if rounds else None
+        metrics = tracker.scored[rounds - 1].metrics if rounds else {}
         seconds, wire_bytes = recorder.now, recorder.totals().wire_bytes
         left = _countdown(progress.seconds_left, time.monotonic() - progress.started)
     else:
@@ -212,7 +221,7 @@ def _cells(progress: RunProgress) -> dict[str, str]:
         round_cell = f"{rounds}/{info.planned_rounds}" if info.planned_rounds else str(rounds)
     return {
         "round": round_cell,
-        "accuracy": "" if accuracy is None else percent(accuracy),
+        "score": SCORES[info.metric].write(metrics[info.metric]) if info.metric in metrics else "",
         "time": elapsed(seconds, info.duration),
         "wire bytes": format_bytes(wire_bytes),
         "time left": left,

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
+from firma_net.results.metrics import SCORES
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import CLOCK, Outage, Round, RunInfo
 from firma_net.scenario.model import Scenario
@@ -16,7 +17,7 @@ from firma_net.studies.progress import ComparisonProgress, RunProgress, share_do
 from firma_net.units import format_bytes, format_seconds
 from firma_net.views.budgets import elapsed
 from firma_net.views.terminal.output import show
-from firma_net.views.text import node_name, percent, plain
+from firma_net.views.text import node_name, plain
 
 PAUSE = 0.125  # the least time between two frames, in seconds
 DRAWING_SHARE = 0.02  # drawing takes at most this share of one core, so a costly frame means a longer pause
@@ -152,8 +153,8 @@ def _progress_line(info: RunInfo, record: Round) -> str:
         parts.append(
             f"round {record.round}/{info.planned_rounds}" if info.planned_rounds else f"round {record.round}"
         )
-    if record.accuracy is not None:
-        parts.append(f"accuracy {percent(record.accuracy)}")
+    if (score := record.metrics.get(info.metric)) is not None:
+        parts.append(f"{SCORES[info.metric].title} {SCORES[info.metric].write(score)}")
     parts.append(elapsed(record.simulated_seconds, info.duration))
     parts.append(f"{format_bytes(record.wire_bytes)} on the wire")
     return ", ".join(parts)

@@ -8,13 +8,13 @@ from statistics import fmean
 from rich.console import Console
 from rich.text import Text
 
-from firma_net.results.metrics import SECONDS, Metric, metrics_of
+from firma_net.results.metrics import SECONDS, Metric, metrics_of, write_target
 from firma_net.results.records import Run
 from firma_net.studies.axes import Axis, axes_of
 from firma_net.studies.findings import StudyResults
 from firma_net.studies.intervals import Mean
 from firma_net.studies.verdict import Point, at_equal_time, group
-from firma_net.units import FRACTION, RATE, TIME, format_bytes
+from firma_net.units import RATE, TIME, format_bytes
 from firma_net.views import budgets
 from firma_net.views.palette import colours
 from firma_net.views.sentences import cautions, recorded_sentences, sweep_incidents
@@ -111,7 +111,7 @@ class _SweepTables:
 
     def _metric_titles(self) -> list[str]:
         """The titles give the target's value, unless the sweep varies it."""
-        targets = {FRACTION.write(run.target_accuracy) for run in self._runs}
+        targets = {write_target(run) for run in self._runs}
         target = targets.pop() if len(targets) == 1 else "target"
         return [metric.title.replace("target", target) for metric in self._metrics]
 
@@ -215,7 +215,7 @@ def _lead_cell(point: Point, metric: Metric, stacked: bool) -> Text:
     verdict = point.verdict(metric)
     if not verdict.leader or not verdict.runner_up:
         return Text()
-    if metric.is_cost:
+    if metric.lower_is_better:
         lead = point.difference(verdict.runner_up, verdict.leader, metric)
     else:
         lead = point.difference(verdict.leader, verdict.runner_up, metric)
@@ -226,7 +226,7 @@ def _mean_cell(mean: Mean, metric: Metric, stacked: bool, *, is_lead: bool = Fal
     """Writes a mean and its margin in one unit, as in `12.3 ±0.4 s`, or `stacked` on two lines."""
     if mean.value is None:
         return wrappable(mean.why_missing.replace(" in ", "\nin ").replace(", ", ",\n"), "italic")
-    if metric.unit == "dollars":
+    if metric.unit in ("dollars", "number"):
         number, size, unit = metric.write(mean.value), 1.0, ""
     elif metric.is_cost:
         number, unit = metric.write(mean.value).split()
