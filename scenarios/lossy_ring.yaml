@@ -18,10 +18,10 @@ data:
 protocols:
   - fedavg                 # a server averages whole models
   - fibfl++                # no server: neighbours blend feature extractors, and heads stay home
-  - fibfl-lean             # the same ring with one pass a round, in 4-bit differences
-  - name: fedavg-ft        # its fair rival: a star in 4 bits too, and a head fitted to each client
-    label: fedavg-ft int4
-    codec: int4
+  - fibfl-lean             # the same ring with one pass a round, in 2-bit differences
+  - name: fedavg-ft        # its fair rival: a star in 2 bits too, and a head fitted to each client
+    label: fedavg-ft int2
+    codec: int2
   - local                  # no exchange at all: what the others have to beat
 
 network:

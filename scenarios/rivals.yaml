@@ -1,4 +1,4 @@
-# The best protocols with private heads, with a server and without, on three image sets. It takes half an hour.
+# The best protocols with private heads, with a server and without, on three image sets. It takes a quarter of an hour.
 #
 #   firma-net sweep scenarios/rivals.yaml
 
@@ -10,7 +10,7 @@ protocols:
   - fedrep
   - {name: fedrep, label: fedrep sign, codec: sign}    # the star with butterfly's codec
   - butterfly
-  - {name: fibfl-lean, codec: int2}
+  - fibfl-lean
 
 sweep:
   vary:

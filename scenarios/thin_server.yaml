@@ -14,7 +14,7 @@ protocols:
   - fedavg
   - fibfl++
   - fibfl-lean
-  - {name: fedavg-ft, label: fedavg-ft int4, codec: int4}    # a star with fibfl-lean's codec
+  - {name: fedavg-ft, label: fedavg-ft int2, codec: int2}    # a star with fibfl-lean's codec
 
 network:
   uplink: 50 Mbit/s

@@ -95,3 +95,7 @@ class Toy:
 
     def weights(self, clients=None):
         return np.array([self.trainer.scored[c].shared for c in clients or range(self.scenario.clients)])
+
+
+def scores_of(accuracy):
+    return {} if accuracy is None else {"accuracy": accuracy}

@@ -227,7 +227,7 @@ class DataSettings(_OmitsUnusedKeys):
         default=None,
         description="Where a named set's files already lie; without it they are downloaded once.",
     )
-    test: Annotated[Path, BeforeValidator(_table_file)] | None = Field(
+    test: Annotated[Path, AfterValidator(_table_file)] | None = Field(
         default=None,
         description="For a table: a file of test rows. If it names no sites, all clients share it.",
     )

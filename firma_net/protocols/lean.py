@@ -1,4 +1,4 @@
-"""fibfl-lean, which is firma-net's own and not the paper's: one pass a round, in 4-bit differences.
+"""fibfl-lean, which is firma-net's own and not the paper's: one pass a round, in 2-bit differences.
 
 What FIBFL++ gains by many passes, it gains by having other neighbours each round, which costs no bytes.
 """
@@ -9,6 +9,6 @@ from firma_net.wire.codecs import CodecSettings
 
 
 class LeanOptions(FibflOptions):
-    codec: Coding = CodecSettings(kind="int4")
+    codec: Coding = CodecSettings(kind="int2")
     retention: Retention = 0.25
     order: Order = "rotating"

@@ -132,9 +132,11 @@ def _section_hint(path: KeyPath) -> str | None:
     """Says where a key belongs that was put at the top level or in the wrong section."""
     if len(path) > 2:
         return None
-    for section, described in Scenario.model_fields.items():
-        if path[-1] in getattr(described.annotation, "model_fields", ()):
-            return f"under {section}"
+    keys = {
+        name: getattr(field.annotation, "model_fields", ()) for name, field in Scenario.model_fields.items()
+    }
+    if sections := [name for name in keys if path[-1] in keys[name]]:
+        return f"under {' or '.join(sections)}"
     if any(path[-1] in entry.options.model_fields for entry in BUILT_IN.values()):
         return f"to a protocol, as in {{name: …, {path[-1]}: …}}"
     return "at the top" if path[-1] in Scenario.model_fields else None

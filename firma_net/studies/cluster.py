@@ -44,6 +44,7 @@ class ClusterExecutor:
         scenario = task.scenario.model_dump(mode="json")
         if not task.storable:
             scenario["model"]["factory"] = task.scenario.model.factory
+            scenario["training"]["loss"] = task.scenario.training.loss
         parts = vars(task) | {"scenario": None, "options": task.scenario.protocols.index(task.options)}
         call = _RemoteTask(
             scenario=scenario, task=parts, trained=trained, sweep=self._sweep, device=self._device

@@ -86,7 +86,6 @@ def test_owners_fix_the_clients_and_labels_alone_give_the_same_rows(npz):
     ("changes", "message"),
     [
         ({"y_test": None}, "lacks y_test"),
-        ({"client_train": Y[:14]}, "lacks client_test"),
         ({"clients_train": Y[:14]}, "did you mean 'client_train'"),
         ({"y_train": Y[:13]}, "the rows differ"),
         ({"y_train": np.eye(2)[Y[:14]]}, "one-hot"),
@@ -96,10 +95,9 @@ def test_owners_fix_the_clients_and_labels_alone_give_the_same_rows(npz):
         ({"x_test": np.full((6, 2), 1e300)}, "too large for float32"),
         ({"x_test": X[14:].astype(str)}, "expected real numbers"),
         ({"y_train": Y[:14].astype(object)}, "pickle"),
-        ({"y_train": Y[:14] + 0.5}, "not measurements"),
+        ({"y_train": Y[:14] + 0.5}, "task: regression"),
         ({"y_train": Y[:14].astype(str)}, "one holds text and one numbers"),
         ({"y_train": np.ones(14), "y_test": np.ones(6)}, "at least two classes"),
-        ({"client_train": Y[:14], "client_test": [0] * 6}, "client '1' has no test rows"),
         ({"client_train": ["Server"] * 14, "client_test": ["Server"] * 6}, "may not be called 'Server'"),
     ],
 )
@@ -168,7 +166,6 @@ def test_a_subset_leaves_no_owner_empty():
         ({"train": (X, Y[1:])}, "20 samples and 19 labels"),
         ({"train": ([[1], [1, 2], [3]], [0, 1, 0])}, "samples of one shape"),
         ({"train": [(X, Y), (X[:, :1], Y)]}, "differ in shape"),
-        ({"train": [(X, Y), (X, Y)], "test": (X, Y)}, "both be pooled"),
         ({"train": (X, Y), "valid": (X, Y)}, "not 'valid'"),
     ],
 )

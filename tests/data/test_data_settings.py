@@ -59,7 +59,7 @@ def test_the_schema_takes_the_short_forms():
         ({"source": "minst"}, "source", "did you mean 'mnist'"),
         ({"source": "t.xlsx", "label": "y"}, "source", "file ending in .npz"),
         ({"source": "absent.csv"}, "source", "there is no file"),
-        ({"source": "bad.npz"}, "source", "lacks y_train"),
+        ({"source": "bad.npz"}, "source", "lacks x_train"),
         ({"source": "t.csv"}, "label", "needs a label"),
         ({"label": "y"}, "label", "would do nothing"),
         ({"folder": "."}, "folder", "would do nothing"),

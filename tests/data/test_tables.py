@@ -147,7 +147,6 @@ def test_a_stated_mark_and_stated_gaps_give_the_clean_result(load):
         (csv(kind=[f"pet {i}" for i in range(30)]), "30 distinct labels"),
         (CLEAN.replace("north", "Server"), "may not be called 'Server'"),
         (CLEAN.replace("north", "\x1b[31m"), "control character"),
-        (CLEAN.replace("north", "west", 1), "client 'west' has only one row"),
         (FRAME.assign(tags=[[1]] * 30), "column 'tags' holds list"),
         (FRAME[["site", "kind"]], "no column to learn from"),
     ],

@@ -1,5 +1,6 @@
 """Users' own models."""
 
+import io
 import re
 from pathlib import Path
 
@@ -17,17 +18,17 @@ JOINT = Training((Phase("whole", 2, "adam", 0.01),), measure_accuracy=True)
 
 
 @pytest.fixture
-def states(start, make_shards, tmp_path):
+def states(start, make_shards):
     """A client's saved model before and after one training."""
 
     def states(factory, training=JOINT, shards=None, client=0, round=0, **model):
         with start(shards or make_shards(), factory=factory, **model) as trainer:
             first = Weights(trainer.first_weights(), np.float32([]))
-            trainer.save_model(client, first, tmp_path / "before.pt")
+            before = trainer.state_dict(client, first)
             trained = trainer.train(client, first, training, round).result()
-            trainer.save_model(client, trained.weights, tmp_path / "after.pt")
+            after = trainer.state_dict(client, trained.weights)
         assert not trained.diverged
-        return [torch.load(tmp_path / name, weights_only=True) for name in ("before.pt", "after.pt")]
+        return [torch.load(io.BytesIO(saved), weights_only=True) for saved in (before, after)]
 
     return states
 
@@ -217,4 +218,4 @@ def test_the_manuals_model_learns(start, make_shards, tmp_path):
     with start(make_shards(), factory=f"{tmp_path}/net.py:make", private=["norm", "head"]) as trainer:
         first = Weights(trainer.first_weights(), np.float32([]))
         trained = trainer.train(0, first, Training((Phase("whole", 20, "adam", 0.01),)), 0).result()
-        assert trainer.evaluate([0], trained.weights).result()[0] > 0.8
+        assert trainer.evaluate([0], trained.weights).result()[0].values["accuracy"] > 0.8

@@ -48,7 +48,9 @@ def fit(start, make_shards):
             first = Weights(trainer.first_weights(), np.float32([]))
             trained = trainer.train(0, first, Training(phases, measure_accuracy=True), 0).result()
             assert not trained.diverged
-            return trained.weights.shared, trainer.evaluate([0], trained.weights).result()[0]
+            return trained.weights.shared, trainer.evaluate([0], trained.weights).result()[0].values[
+                "accuracy"
+            ]
 
     return fit
 

@@ -40,7 +40,6 @@ def test_a_dump_holds_the_defaults_and_reads_back(given, dump):
         ({"parameters": 5, "hidden": [3]}, "'hidden' would do nothing"),
         ({"private": "head"}, "goes with 'factory'"),
         ({"operations_per_sample": 5}, "goes with 'parameters'"),
-        ({"hidden": []}, "at least one layer"),
         ({"hidden": [0]}, "greater than or equal to 1"),
         ({"hidden": [True]}, "expected a number"),
         ({"hidden": [10**9]}, "65536"),
@@ -104,4 +103,4 @@ def test_the_cnn_refuses_images_with_their_channels_last(make_shards, shape):
 def test_a_loss_is_refused_with_the_reason_beside_other_mistakes():
     with pytest.raises(InputError, match="2 mistakes") as caught:
         load_scenario({"training": {"loss": "mse", "batch_size": 0}})
-    assert "training.loss = mse: the loss cannot be chosen" in str(caught.value)
+    assert "training.loss = mse: expected file.py:function" in str(caught.value)

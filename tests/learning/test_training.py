@@ -33,6 +33,10 @@ def tensors(shards, split, client):
     return torch.from_numpy(x), torch.from_numpy(split.y[rows])
 
 
+def accuracies(future):
+    return [scores.values["accuracy"] for scores in future.result()]
+
+
 def accuracy(module, x, y):
     return (module(x).argmax(1) == y).sum().item() / len(y)
 
@@ -109,8 +113,10 @@ def test_rounds_equal_a_plain_loop(start, make_shards, given, training):
             np.testing.assert_allclose(weights.shared, expected, atol=2e-5)
             assert trained.accuracy == accuracy(module, x, y)
         scores = [accuracy(module, *tensors(shards, shards.test, client)) for client in (2, 0, 1)]
-        assert trainer.evaluate([2, 0, 1], weights).result() == scores
-        assert trainer.evaluate([0, 2], weights, pooled=True).result() == pytest.approx([np.mean(scores)] * 2)
+        assert accuracies(trainer.evaluate([2, 0, 1], weights)) == scores
+        assert accuracies(trainer.evaluate([0, 2], weights, pooled=True)) == pytest.approx(
+            [np.mean(scores)] * 2
+        )
         assert trainer.evaluate([], weights).result() == []
 
 
@@ -131,9 +137,9 @@ def test_tuning_fits_a_copy_for_each_client(start, make_shards):
     tuning = Phase("head", 20, "adam", 0.05)
     with start(make_shards(), hidden=[32]) as trainer:
         weights = whole(trainer.first_weights())
-        tuned = trainer.evaluate([0, 1, 2], weights, tuning=tuning).result()
-        assert min(tuned) > 0.7 > max(trainer.evaluate([0, 1, 2], weights).result())
-        assert trainer.evaluate([2, 1, 0], weights, tuning=tuning).result() == tuned[::-1]
+        tuned = accuracies(trainer.evaluate([0, 1, 2], weights, tuning=tuning))
+        assert min(tuned) > 0.7 > max(accuracies(trainer.evaluate([0, 1, 2], weights)))
+        assert accuracies(trainer.evaluate([2, 1, 0], weights, tuning=tuning)) == tuned[::-1]
         assert trainer.export_state(0) == {}
 
 

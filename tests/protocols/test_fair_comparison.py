@@ -1,7 +1,5 @@
 """Who is scored, who stands still, and what the server computes on: alike on every topology."""
 
-import math
-
 import numpy as np
 import pytest
 from harness import Toy, done
@@ -9,6 +7,7 @@ from harness import Toy, done
 import firma_net
 from firma_net.errors import InputError
 from firma_net.learning.trainer import Trained
+from firma_net.results.score_kinds import Scores
 from firma_net.scenario.draft import load_scenario
 
 TOPOLOGIES = ["fedavg", "fedrep", "rdfl", "fibfl++", "fibfl-lean"]
@@ -98,8 +97,10 @@ def test_a_client_whose_training_diverged_took_no_part(protocol):
 
 
 def test_outputs_that_are_not_finite_are_a_divergence_and_no_accuracy():
-    toy = Toy("fibfl")
-    toy.trainer.evaluate = lambda clients, weights, **_: done([math.nan if c == 3 else 0.5 for c in clients])
+    toy, fine = Toy("fibfl"), Scores({"accuracy": 0.5}, {"accuracy": 0.01})
+    toy.trainer.evaluate = lambda clients, weights, **_: done(
+        [Scores(diverged=True) if c == 3 else fine for c in clients]
+    )
     summary = toy.run().record.summary()
     assert (summary["accuracy"], summary["pooled_accuracy"]) == (None, None)
     assert summary["divergences"] == [{"client": "3", "round": 1, "kind": "outputs"}]

@@ -268,7 +268,7 @@ def test_a_deadlock_is_found_also_under_a_duration(protocol):
 def test_any_protocol_runs_to_a_time_budget(name):
     run = Toy(name, rounds=None, duration="30 s").run().record
     assert (run.stopped, run.simulated_seconds, run.planned_rounds) == (None, 30, None)
-    assert run.by_clock == (name == "local")
+    assert run.by_clock == (name in ("local", "fedbuff", "gossip"))
     assert 25 < run.history[-1].simulated_seconds <= 30 and run.history[-1].clients_scored == 5
     for node in run.nodes:
         assert node.compute_seconds + node.transfer_seconds + node.waiting_seconds == pytest.approx(30)

@@ -50,7 +50,9 @@ def test_the_target_is_the_first_round_that_reaches_it():
     (run,) = firma_net.estimate({"rounds": 6, "protocols": ["fibfl++"]}).runs
 
     def summary(*accuracies):
-        history = tuple(replace(r, accuracy=a) for r, a in zip(run.history, accuracies, strict=True))
+        history = tuple(
+            replace(r, metrics={"accuracy": a}) for r, a in zip(run.history, accuracies, strict=True)
+        )
         return replace(run, history=history).summary()
 
     reached, third = summary(0.5, 0.89, 0.3 + 0.6, 0.8, 0.95, 0.95), run.history[2]

@@ -102,6 +102,8 @@ def test_no_frame_holds_a_head_and_no_ring_has_a_server(workers, name, faults):
 )
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_estimate_gives_exactly_the_time_and_bytes_of_simulate(workers, name, options):
+    if name == "gossip":  # it takes no deadline
+        options = {key: value for key, value in options.items() if key != "deadline"}
     trained, estimated = (run_one(who, {"name": name, **options}, **FAULTS) for who in (workers, None))
     assert estimated.history[-1].accuracy is None
     assert estimated.with_scores_of(trained) == trained

@@ -142,7 +142,7 @@ def alias_bomb(merge):
         ('protocols: [{name: local, label: "a\\e[2Jb"}]', "one line"),
         ("protocols: [{name: fedavg, codec: {kind: int8, keep: 1%}}]", "does nothing for int8"),
         ("network: fast", "lan"),
-        ("loss: 3%", "it belongs under network"),
+        ("loss: 3%", "it belongs under training or network"),
         ("training: {epochs: 3}", "it belongs to a protocol"),
         ("protocols: [{fedavg: {epochs: 3}}]", "its name is missing"),
         ("compute: {preset: iot, speed: 1 GFLOP/s}", "the preset would do nothing"),
@@ -169,7 +169,12 @@ def test_each_shipped_scenario_loads_and_its_dump_is_the_same_scenario(load, pat
 
 def test_the_dump_of_every_protocol_reads_back(load):
     entries = [
-        {"name": name, "codec": {"kind": "top-k", "keep": 0.03}, "deadline": "1 s"} for name in BUILT_IN
+        {
+            "name": name,
+            "codec": {"kind": "top-k", "keep": 0.03},
+            "deadline": None if name == "gossip" else "1 s",
+        }
+        for name in BUILT_IN
     ]
     scenario = load_scenario({"protocols": [*entries, {"name": "fibfl", "label": 1, "weights": [0.7, 0.3]}]})
     assert load(scenario.to_yaml()) == scenario

@@ -3,6 +3,7 @@ from dataclasses import replace
 from statistics import fmean
 
 import pytest
+from harness import scores_of
 from scipy import stats
 
 from firma_net.results.metrics import ACCURACY, BYTES, SECONDS, SECONDS_TO_TARGET
@@ -20,9 +21,23 @@ def run(
     topology = "none" if label == "local" else "ring"
     scores = accuracy if isinstance(accuracy, list) else [accuracy]
     mean = fmean(score for score in scores if score is not None)
-    history = (Round(1, "", seconds, 1, 100, 110, 1, mean),)
+    history = (Round(1, "", seconds, 1, 100, 110, 1, {"accuracy": mean}),)
     nodes = tuple(
-        NodeRecord(str(n), 1, tests, 0, 0, 0, 0, 0, 0, 1, score, score and (pooled or score), majority)
+        NodeRecord(
+            str(n),
+            1,
+            tests,
+            0,
+            0,
+            0,
+            0,
+            0,
+            0,
+            1,
+            scores_of(score),
+            scores_of(score and (pooled or score)),
+            majority,
+        )
         for n, score in enumerate(scores)
     )
     totals = seconds, 1, 100, 110
@@ -199,7 +214,8 @@ def test_a_break_even_counts_the_values_at_which_one_side_misses_the_target(whol
 def rounds_of(base, *scores):
     """`scores` are each round's accuracy and its number of clients."""
     history = [
-        Round(n, "", n, n, n, n, 1, score, None, None, count) for n, (score, count) in enumerate(scores, 1)
+        Round(n, "", n, n, n, n, 1, scores_of(score), None, None, count)
+        for n, (score, count) in enumerate(scores, 1)
     ]
     return replace(base, history=tuple(history))
 

@@ -70,7 +70,8 @@ def held_ring(tmp_path, **changes):
 
 
 def test_every_protocol_gives_what_simulate_gives(start, tmp_path):
-    protocols = [*BUILT_IN, {"name": "fedrep", "codec": "int4", "fraction": 0.5}]
+    in_step = [name for name, entry in BUILT_IN.items() if not entry.options.asynchronous]
+    protocols = [*in_step, {"name": "fedrep", "codec": "int4", "fraction": 0.5}]
     # With no faults, no timeout is too short: a busy processor is not taken for one.
     scenario = SMALL | {"clients": 3, "protocols": protocols, "network": {"failure_timeout": "1 ms"}}
     process = start(scenario, "--json", "--out", "real")

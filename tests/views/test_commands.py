@@ -147,7 +147,7 @@ def test_init_takes_a_file_name(name, file):
     output = firma("init", name).output
     assert f"firma-net simulate {shlex.quote(file)}" in output
     assert "server_outage" in output
-    assert load_scenario(file) == load_scenario(SCENARIOS / "lossy_ring.yaml")
+    assert load_scenario(file, {"name": "lossy_ring"}) == load_scenario(SCENARIOS / "lossy_ring.yaml")
 
 
 def test_init_suggests_for_a_near_miss_and_never_overwrites():

@@ -3,6 +3,7 @@ import re
 from dataclasses import replace
 
 import pytest
+from harness import scores_of
 from rich.console import Console
 
 import firma_net
@@ -17,13 +18,24 @@ def run(label, accuracy, seconds=10.0, size=2_000_000, topology="ring", phase=""
     """Two rounds, of which the second alone scores `accuracy`."""
     early = None if accuracy is None else 0.1
     history = (
-        Round(1, "", seconds / 2, 1, size // 4, size // 2, 2, early, early, early),
+        Round(1, "", seconds / 2, 1, size // 4, size // 2, 2, scores_of(early), early, early),
         Round(
-            2, phase, seconds, 2, size // 2, size, 2, accuracy, accuracy and accuracy / 2, accuracy and 0.125
+            2,
+            phase,
+            seconds,
+            2,
+            size // 2,
+            size,
+            2,
+            scores_of(accuracy),
+            accuracy and accuracy / 2,
+            accuracy and 0.125,
         ),
     )
     spent = seconds / 2, seconds / 4, seconds / 4, 0
-    node = NodeRecord("0", 5, 50_000, *spent, size // 2, size // 2, 2, accuracy, pooled or accuracy)
+    node = NodeRecord(
+        "0", 5, 50_000, *spent, size // 2, size // 2, 2, scores_of(accuracy), scores_of(pooled or accuracy)
+    )
     nodes = node, replace(node, node="Oslo", sent_bytes=0)
     whole = Run(label, label, topology, 7, 2, 0.9, 1e8, 5e7, seconds, 2, size // 2, size, history, nodes)
     return replace(whole, trained=accuracy is not None, **more)

@@ -137,7 +137,7 @@ def test_drawing_while_the_run_goes_on_changes_nothing():
 def test_a_point_lies_on_the_row_and_column_of_its_ticks():
     canvas = Canvas(60, 11)
     curves = [Curve("one", "A", "red", [(1, 0.2), (10, 0.8)]), Curve("two", "B", "blue", [(100, 0.4)])]
-    draw_chart(canvas, curves, SECONDS, target=0.9)
+    draw_chart(canvas, curves, SECONDS, y_unit="fraction", target=0.9)
     lines = "".join(segment.text for segment in canvas.segments(ascii_only=False)).splitlines()
     row = next(line for line in lines if "A" in line)
     assert row.startswith(" 80%┤")
@@ -156,7 +156,9 @@ def test_percentages_fall_exactly_on_rows(rows, lowest):
 
 def test_a_protocol_with_no_bytes_is_a_level_line():
     canvas = Canvas(60, 11)
-    draw_chart(canvas, [Curve("local", "A", "red", [(0, 0.85), (0, 0.8)])], BYTES, target=0.9)
+    draw_chart(
+        canvas, [Curve("local", "A", "red", [(0, 0.85), (0, 0.8)])], BYTES, y_unit="fraction", target=0.9
+    )
     text = "".join(segment.text for segment in canvas.segments(ascii_only=False))
     assert "local, 0 B" in text
     assert re.search(r" 80%┤A( \S){20}", text)

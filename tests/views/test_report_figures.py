@@ -29,11 +29,13 @@ def _paper():
 def run(protocol, seconds, *, size=4e6, accuracy=0.95, seed=0, clients=3, **varied):
     topology = {"fedavg": "star", "local": "none"}.get(protocol, "ring")
     history = tuple(
-        Round(n, "", seconds * n / 2, n, size * n / 2, size, clients, accuracy * n / 2) for n in (1, 2)
+        Round(n, "", seconds * n / 2, n, size * n / 2, size, clients, {"accuracy": accuracy * n / 2})
+        for n in (1, 2)
     )
     names = [*map(str, range(clients)), *["server"] * (topology == "star")]
     records = tuple(
-        NodeRecord(name, 9, 9, seconds, 0, 0, 0, size / 8, size / 8, 2, accuracy) for name in names
+        NodeRecord(name, 9, 9, seconds, 0, 0, 0, size / 8, size / 8, 2, {"accuracy": accuracy})
+        for name in names
     )
     totals = seconds, 2, size, size
     return Run(
@@ -63,7 +65,7 @@ def against(runs, metric):
 
 def test_curves_hold_the_means_with_their_band_and_name_their_units():
     runs = [run("fibfl", 10 + seed * 2, accuracy=0.8 + seed / 50, seed=seed) for seed in (0, 1)]
-    charts = list(curves.accuracy_curves(group(runs)[0], style.styles_of(runs), TIME))
+    charts = list(curves.learning_curves(group(runs)[0], style.styles_of(runs), TIME))
     panels = [chart.figure.axes[0] for chart in charts]
     assert [axes.get_xlabel() for axes in panels] == [
         "Simulated time (s)",
@@ -91,10 +93,8 @@ def test_the_frontier_hollows_the_beaten_and_leaves_out_the_unfinished():
     runs = [run("fedavg", 20), run("fibfl", 10), run("local", 1, size=0, accuracy=0.7), stopped]
     (chart,) = curves.frontier(group(runs)[0], style.styles_of(runs), TIME)
     fills = {bar.lines[0].get_color(): bar.lines[0].get_mfc() for bar in chart.figure.axes[0].containers}
-    assert fills == {
-        BUILT_IN["fedavg"]: "none",
-        **{BUILT_IN[name]: BUILT_IN[name] for name in ("fibfl", "local")},
-    }
+    assert fills == {BUILT_IN["fedavg"]: "none", BUILT_IN["fibfl"]: BUILT_IN["fibfl"]}
+    assert chart.figure.axes[0].lines[-1].get_ydata() == [0.7, 0.7]  # `local` is a level line
     assert "unfinished: rdfl" in chart.caption
 
 
@@ -108,14 +108,14 @@ def test_every_protocol_has_its_own_marker_whatever_else_is_listed():
 def test_odd_and_long_labels_reach_the_legend_and_stay_apart():
     labels = ["_a $b", *(f"{'x' * 50}{n}{'x' * 50}" for n in (1, 2))]
     runs = [replace(run("fibfl", 1), label=label) for label in labels]
-    names = legend(next(curves.accuracy_curves(group(runs)[0], style.styles_of(runs), TIME)))
+    names = legend(next(curves.learning_curves(group(runs)[0], style.styles_of(runs), TIME)))
     assert len(set(names)) == 3
     assert names[0].endswith("_a $b")
 
 
 def test_many_clients_are_thinned_and_ranked():
     runs = [run("fedavg", 1, clients=3000)]
-    (scores,) = nodes.client_accuracy(group(runs)[0], style.styles_of(runs))
+    (scores,) = nodes.client_scores(group(runs)[0], style.styles_of(runs))
     assert len(scores.figure.axes[0].lines[0].get_xdata()) == nodes.DRAWN_CLIENTS
     (traffic,) = nodes.node_bytes(group(runs)[0], style.styles_of(runs))
     names = [label.get_text() for label in traffic.figure.axes[0].get_xticklabels()]

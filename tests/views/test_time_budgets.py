@@ -80,8 +80,8 @@ def unwrapped(text):
 
 def scored(run):
     """The run as if it had been trained, and had reached the target at once."""
-    history = tuple(replace(record, accuracy=0.95) for record in run.history)
-    clients = [replace(client, accuracy=0.95, test_samples=50) for client in run.clients]
+    history = tuple(replace(record, metrics={"accuracy": 0.95}) for record in run.history)
+    clients = [replace(client, metrics={"accuracy": 0.95}, test_samples=50) for client in run.clients]
     return replace(run, trained=True, history=history, nodes=(*clients, run.nodes[-1]))
 
 
@@ -192,7 +192,7 @@ def test_the_report_draws_no_evaluation_as_a_round(results):
     runs = [scored(run) for run in results.runs]
     styles, activities = style.styles_of(runs), read_activities(results.folder, dict(enumerate(runs)))
     with style.paper_style(""):
-        charts = list(curves.accuracy_curves(group(runs)[0], styles, "Time"))
+        charts = list(curves.learning_curves(group(runs)[0], styles, "Time"))
         (picture,) = timeline(activities, styles, "Time", logged=True)
     legends = [[text.get_text() for text in chart.figure.legends[0].get_texts()] for chart in charts]
     assert legends == [["fedavg", "free"], ["fedavg", "free"], ["fedavg"]]

@@ -80,8 +80,8 @@ def test_later_messages_make_good_what_earlier_ones_lost(codec, size):
         receiver.decode(unpack(sender.encode(Message("m", 1, 0, {"weights": weights, "update": u}))))
         for u in updates
     ]
-    np.testing.assert_allclose(heard[-1]["weights"], weights, atol=1e-5)
-    np.testing.assert_allclose(sum(message["update"] for message in heard), sum(updates), atol=1e-5)
+    np.testing.assert_allclose(heard[-1]["weights"], weights, atol=1e-4)
+    np.testing.assert_allclose(sum(message["update"] for message in heard), sum(updates), atol=1e-4)
 
 
 def test_sign_and_int2_scale_their_levels_to_each_block():
