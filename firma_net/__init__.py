@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     from firma_net.results.records import Run
     from firma_net.studies.api import estimate, load, simulate
     from firma_net.studies.sweep import sweep
+    from firma_net.studies.tune import tune
     from firma_net.views.report import report
     from firma_net.wire.message import Message
 
 __all__ = [
     "Butterfly", "Graph", "InputError", "JointOptions", "Message", "Node", "Options", "Results", "Ring",
     "RingOptions", "Run", "RunError", "Star", "TwoPhaseOptions", "all_reduce", "blend", "estimate", "load",
-    "predict", "report", "simulate", "sweep", "time_transfers",
+    "predict", "report", "simulate", "sweep", "time_transfers", "tune",
 ]  # fmt: skip
 
 # Imported on first use: the command line and each worker start by importing this package.
@@ -45,6 +46,7 @@ _HOMES = {
     "results.records": "Run",
     "studies.api": "estimate load simulate",
     "studies.sweep": "sweep",
+    "studies.tune": "tune",
     "views.report": "report",
     "wire.message": "Message",
 }

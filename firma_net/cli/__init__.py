@@ -8,7 +8,7 @@ from firma_net.cli.predict import predict
 from firma_net.cli.run import keys, run
 from firma_net.cli.show import inspect, report
 from firma_net.cli.simulate import estimate, simulate
-from firma_net.cli.sweep import sweep
+from firma_net.cli.sweep import sweep, tune
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -20,5 +20,5 @@ def main() -> None:
     """
 
 
-for command in (simulate, estimate, inspect, sweep, report, predict, run, keys, init, schema):
+for command in (simulate, estimate, inspect, sweep, tune, report, predict, run, keys, init, schema):
     main.add_command(command)

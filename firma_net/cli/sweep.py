@@ -1,10 +1,11 @@
-"""`sweep`, which compares a scenario's protocols over a grid of values."""
+"""`sweep` and `tune`, which run a scenario's protocols over many values."""
 
 import re
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +20,11 @@ from firma_net.cli.common import (
 )
 from firma_net.errors import InputError
 
+if TYPE_CHECKING:
+    from firma_net.studies.findings import StudyResults
+
+cluster_flag = click.option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
+
 
 @click.command()
 @click.option(
@@ -29,7 +35,7 @@ from firma_net.errors import InputError
 )
 @click.option("--seeds", type=int, metavar="N", help="Run N seeds, starting with the scenario's.")
 @click.option("--no-training", is_flag=True, help="Time and bytes alone, as `estimate` gives them.")
-@click.option("--cluster", metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
+@cluster_flag
 @run_flags
 def sweep(
     file: Path,
@@ -52,15 +58,65 @@ def sweep(
 
         from firma_net.studies.sweep import run_sweep
         from firma_net.views.terminal.sweep_progress import SweepView
-        from firma_net.views.terminal.sweep_table import print_sweep
+        from firma_net.views.text import counted
 
         out = out or _default_folder(grid.draft.name, grid.vary, no_training)
         console = console_for(as_json)
-        with SweepView(console, grid, out) as progress:
+        title = f"{counted(len(grid.points), 'point')}, {counted(grid.seeds, 'seed')}"
+        with SweepView(console, out, title) as progress:
             results = run_sweep(grid, training=not no_training, out=out, progress=progress, **machine)
+    _finish(results, as_json)
+
+
+@click.command()
+@click.option(
+    "--for",
+    "goal",
+    type=click.Choice(["metric", "time", "bytes", "cost"]),
+    default="metric",
+    show_default=True,
+    help="The scenario's metric, or what it takes to reach its target.",
+)
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="OPTION=V1,V2,...",
+    help="Search these options, and not the default ones.",
+)
+@click.option("--seeds", type=int, metavar="N", help="Compare the winners over N seeds; by default 3.")
+@cluster_flag
+@run_flags
+def tune(
+    file: Path,
+    assignments: tuple[str, ...],
+    goal: str,
+    vary: tuple[str, ...],
+    seeds: int | None,
+    out: Path | None,
+    as_json: bool,
+    **machine: Any,
+) -> None:
+    """Find each protocol's best settings, compare best against best, and write tuned.yaml.
+
+    Each run is stored as it ends, and the same command goes on from there.
+    """
+    with stdout_kept_clear(as_json):
+        from firma_net.studies.tune import Search
+        from firma_net.views.terminal.sweep_progress import SweepView
+
+        draft = read_draft(file, assignments)
+        out = out or Path("runs") / f"{draft.name[:30]}-tuned-for-{goal}"
+        search = Search(draft, goal, list(map(_split, vary)), seeds)
+        results = search.run(partial(SweepView, console_for(as_json), out), out=out, **machine)
+    _finish(results, as_json)
+
+
+def _finish(results: "StudyResults", as_json: bool) -> None:
+    from firma_net.views.terminal.sweep_table import print_sweep
+
     if as_json:
         print_json(results.summary())
-    print_sweep(console, results)
+    print_sweep(console_for(as_json), results)
     if results.interrupted or results.failures:
         sys.exit(INTERRUPTED if results.interrupted else FAILED)
 

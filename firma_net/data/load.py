@@ -15,6 +15,7 @@ from firma_net.data.sampling import hold_out, subsample
 from firma_net.data.settings import DIGITS, TEST_SHARE, DataSettings
 from firma_net.data.shards import Shards, Split, TaskName
 from firma_net.errors import InputError
+from firma_net.streams import derive_seed
 
 if TYPE_CHECKING:
     from firma_net.data.tables import TabularData
@@ -43,7 +44,7 @@ def load_shards(
     elif arrays := settings.arrays:
         pool = _select(arrays.pool(features, task), settings, seed)
     elif settings.source == DIGITS:
-        pool = _select(_digits(seed), settings, seed)
+        pool = _select(_digits(_test_seed(settings, seed)), settings, seed)
     else:
         files = images.locate(settings.source, settings.folder)
         read = _read_images if features else _read_labels
@@ -125,11 +126,15 @@ def _digits(seed: int) -> PooledData:
     return hold_out(images.read_digits(), TEST_SHARE, seed)
 
 
+def _test_seed(settings: DataSettings, seed: int) -> int:
+    return seed if settings.test_seed is None else settings.test_seed
+
+
 def _select(pool: PooledData, settings: DataSettings, seed: int) -> PooledData:
     if settings.label_groups:
         pool = labels.group_classes(pool, settings.label_groups)
     if settings.test_share is not None:
-        pool = hold_out(pool, settings.test_share, seed)
+        pool = hold_out(pool, settings.test_share, _test_seed(settings, seed))
     return pool if settings.samples is None else subsample(pool, settings.samples, seed)
 
 
@@ -159,6 +164,12 @@ def _partition(pool: PooledData, settings: DataSettings, clients: int, seed: int
     else:
         _check_enough(settings, clients, len(train.y), len(test.y))
         owners = assign_owners(settings.partition, train.y, test.y, len(pool.classes), clients, seed)
+    if settings.validation_share:
+        owned = replace(pool, train=replace(train, owner=owners[0]))
+        split = hold_out(owned, settings.validation_share, derive_seed(seed, "validation"))
+        train, test = split.train, split.test
+        assert test is not None and train.owner is not None
+        owners = train.owner, test.owner
     test_rows = (np.arange(len(test.y)),) * clients if owners[1] is None else group_rows(owners[1], clients)
     redraw = None if train.origin is None else partial(settings.source.datasets.read_at, train.origin)
     measured = train.target if task == "regression" and train.target is not None else np.zeros(1)

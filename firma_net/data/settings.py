@@ -269,6 +269,12 @@ class DataSettings(_OmitsUnusedKeys):
         default=None,
         description="The share held out for testing, if the source has no test set (default 20%).",
     )
+    test_seed: Count | None = Field(
+        default=None, ge=0, lt=2**63, description="Holds out the same test rows whatever the scenario's seed."
+    )
+    validation_share: Annotated[Fraction, Field(gt=0, lt=1)] | None = Field(
+        default=None, description="Score on this share of each client's training rows, and use no test row."
+    )
     samples: Count | None = Field(
         default=None, ge=1, description="Use only this many training samples, and test samples in proportion."
     )
@@ -277,7 +283,9 @@ class DataSettings(_OmitsUnusedKeys):
         description="How samples are shared out, unless the data name their owners (default iid).",
     )
 
-    @field_validator("classes", "sample_shape", "source", "samples", "label_groups", "positive")
+    @field_validator(
+        "classes", "sample_shape", "source", "samples", "label_groups", "positive", "validation_share"
+    )
     @classmethod
     def _fits_placeholder(cls, value: object, info: ValidationInfo) -> object:
         if "samples_per_client" not in info.data:  # that key is invalid, and is reported itself
@@ -334,6 +342,12 @@ class DataSettings(_OmitsUnusedKeys):
         unsplit = "x_test" not in arrays.shapes if arrays else _is_table(source) and not info.data.get("test")
         return _only_if(unsplit, value, TEST_SHARE, "these data come with their test set")
 
+    @field_validator("test_seed")
+    @classmethod
+    def _needs_held_out_rows(cls, value: int | None, info: ValidationInfo) -> int | None:
+        is_held_out = info.data.get("source") == DIGITS or info.data.get("test_share", True)
+        return _only_if(bool(is_held_out), value, None, "no test rows are held out from these data")
+
     @field_validator("partition")
     @classmethod
     def _needs_owners(cls, value: PartitionSettings | None, info: ValidationInfo) -> PartitionSettings | None:
@@ -345,6 +359,10 @@ class DataSettings(_OmitsUnusedKeys):
         has_sites = info.data["client_column"] is not None or isinstance(info.data["source"], dict)
         pooled = "client_train" not in arrays.shapes if arrays else not has_sites
         return _only_if(pooled, value, PartitionSettings(), "the data already say which client owns each row")
+
+    @property
+    def holds_out_test_rows(self) -> bool:
+        return self.source == DIGITS or self.test_share is not None
 
     @property
     def arrays(self) -> Arrays | None:

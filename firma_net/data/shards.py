@@ -20,9 +20,7 @@ class Split:
     x: NDArray[Any] | None  # None where only labels were asked for
     y: NDArray[np.int64]  # each row's class; in regression, its target's decile
     rows: tuple[Rows, ...]
-    target: NDArray[Any] | None = (
-        None  # what is predicted, if not `y`: a number, or each position's next token
-    )
+    target: NDArray[Any] | None = None  # what is predicted, if not `y`: a number, or each next token
     redraw: Callable[[Rows], NDArray[Any]] | None = None  # gives rows of `x` with new random transforms
 
 

@@ -104,6 +104,16 @@ class RecordedValue:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """How `tune` chose a protocol's settings."""
+
+    goal: str  # the name of the metric
+    settings: dict[str, Any]
+    at_edge: tuple[str, ...]  # the settings whose value is the lowest or the highest that was tried
+    keeps_head_private: bool
+
+
+@dataclass(frozen=True)
 class RunInfo:
     """What is known of a run before it starts."""
 
@@ -180,10 +190,10 @@ class Run(RunInfo):
     recorded: tuple[RecordedValue, ...] = ()
     cross_region_bytes: int | None = None
     cost: float | None = None
-    standard_errors: dict[str, float] = field(
-        default_factory=dict
-    )  # of the final scores, by the test set's size
+    # Of the final scores, by the test set's size.
+    standard_errors: dict[str, float] = field(default_factory=dict)
     pooled_standard_errors: dict[str, float] = field(default_factory=dict)
+    tuning: Tuning | None = None
 
     @property
     def by_clock(self) -> bool:
@@ -281,6 +291,7 @@ class Run(RunInfo):
             "topology": self.topology,
             "seed": self.seed,
             "varied": self.varied,
+            "tuning": self.tuning and asdict(self.tuning) | {"at_edge": list(self.tuning.at_edge)},
             "trained": self.trained,
             "codec": self.codec,
             "learning_rate": self.learning_rate,

@@ -67,7 +67,7 @@ class RoundTracker:
         self.non_finite: dict[int, int] = {}  # the first round in which a client's outputs were not finite
         self.absent: set[int] = set()
         self.rounds_over, self.complete = 0, False
-        self.seconds = 0.0  # when the last of those ended
+        self.seconds, self.phase = 0.0, ""  # of the last of those
         self._latest: dict[int, Scores] = {}
         self._took_part: set[int] = set()
         self._open: defaultdict[int, TrackedRound] = defaultdict(TrackedRound)
@@ -154,7 +154,7 @@ class RoundTracker:
         self.complete = self.rounds_over >= self.planned
         tracked = self._open.pop(self.rounds_over)
         self.seconds = tracked.seconds = max(tracked.seconds, self.seconds)
-        tracked.absent = frozenset(self.absent)
+        self.phase, tracked.absent = tracked.phase, frozenset(self.absent)
         if tracked.spread:
             tracked.consensus_distance, tracked.spread = tracked.spread.mean_squared_distance, None
         if self._traffic:

@@ -33,9 +33,11 @@ def run_protocol(
     models: Path | None = None,
     watcher: Watcher | None = None,
     stop: threading.Event | None = None,
+    share: float = 1.0,
 ) -> Run:
     """With no `workers` nothing is trained. Once `stop` is set, the rounds finished so far come back.
 
+    A simulation also stops so after `share` of its length, with its schedules still those of the whole run.
     The final models go to the folder `models`, if given. The calling thread must have no running event loop.
     """
     watcher, stop = watcher or Watcher(), stop or threading.Event()
@@ -43,7 +45,7 @@ def run_protocol(
     with contextlib.ExitStack() as stack:
         if workers:
             trainer = stack.enter_context(federation.trainer(workers))
-        monitor = RunMonitor(federation, options, trainer, logs, saves_models=bool(models))
+        monitor = RunMonitor(federation, options, trainer, logs, saves_models=bool(models), share=share)
         try:
             run = monitor.finish(backend(monitor, trainer, stop, lambda: watcher.run_began(monitor.recorder)))
             if models and isinstance(trainer, TorchTrainer):

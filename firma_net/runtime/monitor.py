@@ -11,7 +11,7 @@ from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.protocols.options import Options
 from firma_net.results import events
 from firma_net.results.logs import Logs
-from firma_net.results.records import Run
+from firma_net.results.records import WARM_UP, Run
 from firma_net.runtime.evaluator import Evaluator
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.presence import Presence
@@ -24,6 +24,7 @@ NO_PATH = "the nodes that had not finished were offline or cut off for good"
 
 # For each planned round: a protocol that has no rounds and gets this far will not end.
 ENDLESS_TRAININGS, ENDLESS_DROPS = 50, 1000
+LEAST_ROUNDS = 3  # of a shortened run
 
 
 class RunMonitor:
@@ -38,7 +39,9 @@ class RunMonitor:
         site: int | None = None,
         *,
         saves_models: bool = False,
+        share: float = 1.0,
     ) -> None:
+        self.share = share
         self.federation, self.options, self.config = federation, options, federation.config(options)
         self.recorder = federation.recorder(options, logs, site)
         self.presence = Presence(self.recorder, self.config, federation.scenario.network.failure_timeout)
@@ -65,6 +68,12 @@ class RunMonitor:
             listen(events.TrainingEnded, lambda event: evaluator.note_head(event.node, event.private))
             listen(events.RoundEnded, self._evaluate)
             listen(events.RoundsSkipped, self._evaluate)
+
+    def is_past_share(self) -> bool:
+        """Whether enough of a shortened run is over to judge it by. A warm-up says little of what follows."""
+        tracker, duration = self.recorder.tracker, self.config.duration or math.inf
+        done = max(tracker.rounds_over / tracker.planned, tracker.seconds / duration)
+        return done >= self.share and tracker.rounds_over >= LEAST_ROUNDS and tracker.phase != WARM_UP
 
     def _note_cut(self, event: events.CutChanged) -> None:
         if (event.number, event.active) not in self.recorder.cut_changes:

@@ -113,7 +113,9 @@ class LocalExecutor:
     def _train(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
         workers = self.start_workers()
         try:
-            return run_protocol(federation, task.options, workers, watcher=watcher, stop=self._stop)
+            return run_protocol(
+                federation, task.options, workers, watcher=watcher, stop=self._stop, share=task.share
+            )
         except RunError as error:
             if not workers.failed or self._stop.is_set():
                 raise

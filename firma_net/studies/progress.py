@@ -76,7 +76,7 @@ class ComparisonProgress(Watcher):
 
 def cost(task: Task, *, trains: bool) -> float:
     """The task's work relative to that of a sweep's other tasks, taken to grow with the run's length."""
-    length = task.scenario.rounds or task.scenario.duration or 1
+    length = (task.scenario.rounds or task.scenario.duration or 1) * task.share
     return length if trains else length * _COST_OF_AN_ESTIMATE
 
 
@@ -105,7 +105,9 @@ class SweepProgress:
     @property
     def share(self) -> float:
         """The share that is done of the work that was not already stored."""
-        under_way = sum(active.cost * active.share for active in list(self.active))
+        under_way = sum(
+            active.cost * min(active.share / active.task.share, 1) for active in list(self.active)
+        )
         return min((self.work_done + under_way) / self.work, 1) if self.work else 1
 
     @property

@@ -73,7 +73,7 @@ class Scheduler:
     def _trains(self, task: Task) -> bool:
         return self._training and task.family not in self._trained
 
-    def run(self, executor: Executor) -> None:
+    def run(self, executor: Executor, *, publishes: bool) -> None:
         progress = self._progress
         ended: queue.SimpleQueue[tuple[TaskProgress, Any]] = queue.SimpleQueue()
         progress.started = time.monotonic()
@@ -87,7 +87,7 @@ class Scheduler:
                 future.add_done_callback(lambda future, active=active: ended.put((active, future)))
             active, future = ended.get()
             self._finish(active, future.result())
-            if self._folder and (now := time.monotonic()) > next_publication:
+            if publishes and self._folder and (now := time.monotonic()) > next_publication:
                 self._folder.publish(self.results())
                 next_publication = now + max(PUBLISH_EVERY, 20 * (time.monotonic() - now))
 

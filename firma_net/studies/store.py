@@ -27,6 +27,7 @@ from firma_net.studies.tasks import Task, digest
 
 EARLIER = "earlier"
 _RESULTS = (SUMMARY, "rounds.csv", "clients.csv", "recorded.csv", "scenario.yaml", MODELS, *Logs.FILES)
+TUNED, SEARCH = _TUNING = "tuned.yaml", "search.csv"
 _REPORT = ("report.html", "figures", "trace.json")
 
 
@@ -85,7 +86,7 @@ class _StoringFolder:
             (staging / self.store_name / "current").write_bytes(identity.encode())
 
     def _move_aside(self) -> Path | None:
-        found = [path for name in _RESULTS + _REPORT if (path := self.folder / name).exists()]
+        found = [path for name in _RESULTS + _REPORT + _TUNING if (path := self.folder / name).exists()]
         if not found:
             return None
         places = (self.folder / EARLIER / str(number) for number in itertools.count(1))
@@ -130,6 +131,11 @@ class SweepFolder(_StoringFolder):
         moved_to = None if self._holds(identity) else self._move_aside()
         self._begin(identity, scenario, data)
         return moved_to
+
+    def publish_tuning(self, search: str) -> None:
+        with self._writing() as staging:
+            shutil.copyfile(self.folder / "scenario.yaml", staging / TUNED)
+            (staging / SEARCH).write_text(search, encoding="utf-8", newline="")
 
     def find(self, task: Task) -> Run | None:
         """None if the run is not stored, or is damaged."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from firma_net.errors import InputError
@@ -14,7 +15,7 @@ from firma_net.studies.grid import Grid, Varied, check_each, plan
 from firma_net.studies.progress import SweepProgress
 from firma_net.studies.scheduler import Executor, Scheduler
 from firma_net.studies.store import SweepFolder
-from firma_net.studies.tasks import Hashes, digest, list_tasks, setting_of
+from firma_net.studies.tasks import Hashes, Task, digest, list_tasks, setting_of
 
 
 def sweep(
@@ -38,12 +39,17 @@ def sweep(
     """
     grid = plan(Draft.read(scenario).changed(overrides), vary, seeds)
     folder = Path(out) if out else None
-    results = run_sweep(grid, training=training, out=folder, workers=workers, device=device, cluster=cluster)
+    return whole(
+        run_sweep(grid, training=training, out=folder, workers=workers, device=device, cluster=cluster)
+    )
+
+
+def whole(results: StudyResults) -> StudyResults:
     if results.interrupted:  # a script must not mistake a partial sweep for a whole one
         raise KeyboardInterrupt
     if failures := results.failures:
         text = f"{len(failures)} of {results.planned_runs} runs failed, the first with: {failures[0].error}"
-        warnings.warn(text, RuntimeWarning, stacklevel=2)
+        warnings.warn(text, RuntimeWarning, stacklevel=3)
     return results
 
 
@@ -58,39 +64,70 @@ def run_sweep(
     progress: SweepProgress | None = None,
 ) -> StudyResults:
     """Runs a planned grid. After Ctrl-C, the results hold the runs that were finished."""
-    if cluster and workers is not None:
-        raise InputError("--workers would do nothing beside --cluster, whose own workers train; leave it out")
-    progress, hashes = progress or SweepProgress(), Hashes()
-    trains_on = device.strip().lower() if training else None
-    folder = SweepFolder(out) if out else None
-    with contextlib.ExitStack() as stack:
-        executor: Executor
-        if cluster:
-            from firma_net.studies.cluster import ClusterExecutor
+    with Sweeper(
+        grid, training=training, out=out, workers=workers, device=device, cluster=cluster
+    ) as sweeper:
+        return sweeper.publish(grid, sweeper.tasks(grid), progress or SweepProgress())
 
-            executor = ClusterExecutor(cluster, trains_on, grid)
-        else:
-            executor = LocalExecutor(workers, trains_on, hashes)
-        stack.callback(executor.close)
-        if training and isinstance(executor, LocalExecutor):
-            executor.start_workers()  # they load torch while the data are read
-        _check_files(grid, training, here=not cluster)
-        tasks = list(list_tasks(grid.points, grid.seeds, hashes, trains_on))
-        if folder:
-            identity = digest([(t.key, t.options.label, t.scenario.ranking, t.varied) for t in tasks])
-            stack.enter_context(folder)
-            progress.moved_aside = folder.begin(identity, grid.dump(), tasks[0].scenario.data)
-        scheduler = Scheduler(tasks, folder, progress, training)
+
+class Sweeper(contextlib.ExitStack):
+    """Workers and a folder, which serve one grid after another. All have the data of the `first`."""
+
+    def __init__(
+        self,
+        first: Grid,
+        *,
+        training: bool,
+        out: Path | None,
+        workers: int | None,
+        device: str,
+        cluster: str | None,
+    ) -> None:
+        super().__init__()
+        if cluster and workers is not None:
+            raise InputError("--workers would do nothing beside --cluster, whose workers train; leave it out")
+        self._hashes, self._device = Hashes(), device.strip().lower() if training else None
+        self.folder = SweepFolder(out) if out else None
+        self._executor: Executor
+        with contextlib.ExitStack() as stack:
+            if cluster:
+                from firma_net.studies.cluster import ClusterExecutor
+
+                self._executor = ClusterExecutor(cluster, self._device, first)
+            else:
+                self._executor = LocalExecutor(workers, self._device, self._hashes)
+            stack.callback(self._executor.close)
+            if training and isinstance(self._executor, LocalExecutor):
+                self._executor.start_workers()  # they load torch while the data are read
+            _check_files(first, training, here=not cluster)
+            if self.folder:
+                stack.enter_context(self.folder)
+            self.push(stack.pop_all())
+
+    def tasks(self, grid: Grid) -> list[Task]:
+        return list(list_tasks(grid.points, grid.seeds, self._hashes, self._device))
+
+    def run(self, tasks: Sequence[Task], progress: SweepProgress, *, publishes: bool = False) -> StudyResults:
+        scheduler = Scheduler(tasks, self.folder, progress, bool(self._device))
         progress.began()
         try:
-            scheduler.run(executor)
+            scheduler.run(self._executor, publishes=publishes)
         except KeyboardInterrupt:
             pass
         finally:
             results = scheduler.results()
-            if folder:
-                folder.publish(results)
-    return results
+            if self.folder and publishes:
+                self.folder.publish(results)
+        return results
+
+    def publish(self, grid: Grid, tasks: Sequence[Task], progress: SweepProgress) -> StudyResults:
+        """Runs the tasks, whose results then lie at the top of the folder."""
+        if self.folder:
+            described = [
+                (t.key, t.options.label, t.scenario.ranking, t.varied, repr(t.tuning)) for t in tasks
+            ]
+            progress.moved_aside = self.folder.begin(digest(described), grid.dump(), tasks[0].scenario.data)
+        return self.run(tasks, progress, publishes=True)
 
 
 def _check_files(grid: Grid, training: bool, here: bool) -> None:

@@ -14,7 +14,7 @@ from firma_net.data.load import fingerprint
 from firma_net.data.settings import DataSettings
 from firma_net.errors import InputError
 from firma_net.protocols.options import Options
-from firma_net.results.records import Run
+from firma_net.results.records import Run, Tuning
 from firma_net.scenario.model import PRESENTATION, Scenario
 from firma_net.studies.grid import Varied
 
@@ -32,14 +32,22 @@ class Task:
     setting: str  # the same where data, model and faults are
     family: str  # the same where one training serves both
     key: str  # the same where the runs are, but for label, metric and target
+    share: float = 1.0  # of its length that is run
+    tuning: Tuning | None = None
 
     @property
     def storable(self) -> bool:
         return not self.scenario.holds_code
 
+    def shortened(self, share: float) -> "Task":
+        key = digest(self.key, share)
+        return replace(self, share=share, key=key, family=key)
+
     def adopt(self, run: Run) -> Run:
         """A run with this task's key, as this task's own."""
-        return replace(run, label=self.options.label, varied=self.varied, **self.scenario.ranking)
+        return replace(
+            run, label=self.options.label, varied=self.varied, tuning=self.tuning, **self.scenario.ranking
+        )
 
 
 def digest(*parts: object) -> str:

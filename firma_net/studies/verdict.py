@@ -5,6 +5,7 @@ network model's measured error. Start with `group(runs)`; a single comparison is
 """
 
 import json
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -276,6 +277,8 @@ class Point:
         best = runs[0]
         rival = next((run for run in rivals if run.topology != best.topology), rivals[0])
         lossy = best if metric.is_cost else rival
+        if best.tuning and "codec" in best.tuning.settings:
+            return None
         if rival.label in verdict.tied or best.codec in (None, rival.codec) or lossy.codec == "float32":
             return None
         one, other = sorted((best, rival), key=lambda run: (run.codec == "float32", run.label))
@@ -288,7 +291,8 @@ class Point:
         """Whether some lead rests on what was learnt, at learning rates that were not varied."""
         runs = [run for by_seed in self.runs.values() for run in by_seed.values()]
         learnt = [metric for metric in metrics_of(runs) if metric.to_target or not metric.is_cost]
-        varied = any(key.endswith("learning_rate") for key in self.varied)
+        keys = [*self.varied, *(key for run in runs if run.tuning for key in run.tuning.settings)]
+        varied = any(key.endswith("learning_rate") for key in keys)
         return not varied and any(
             self.verdict(metric).runner_up or self.verdict(metric).leader for metric in learnt
         )
@@ -302,6 +306,15 @@ def _too_few(scored: int, most: int) -> bool:
 def _sends(run: Run) -> bool:
     """A run that was cut short may not have come to it."""
     return run.communicates and bool(run.messages or run.stopped or run.used_duration)
+
+
+def dominated(figures: Mapping[str, Sequence[float]]) -> set[str]:
+    """The labels that are off the Pareto front, where lower figures are better."""
+    return {
+        label
+        for label, own in figures.items()
+        if any(other != own and all(map(operator.le, other, own)) for other in figures.values())
+    }
 
 
 def identity(value: object) -> str:

@@ -29,7 +29,7 @@ VALID = [
 def validate(tmp_path):
     (tmp_path / "t.csv").touch()
     np.savez(tmp_path / "owned.npz", x_train=[1, 2], y_train=[0, 1], client_train=[0, 0])
-    np.savez(tmp_path / "bad.npz", x_train=[1, 2])
+    np.savez(tmp_path / "bad.npz", y_train=[1, 2])
     return lambda given: DataSettings.model_validate(given, context={"folder": tmp_path})
 
 

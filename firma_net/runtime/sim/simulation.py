@@ -74,7 +74,8 @@ class Simulation:
         self._deadlock: str | None = None
 
     def run(self, stop: threading.Event) -> str | None:
-        recorder, stopping = self._monitor.recorder, stop.is_set
+        recorder, is_past_share = self._monitor.recorder, self._monitor.is_past_share
+        stopping = stop.is_set if self._monitor.share == 1 else lambda: stop.is_set() or is_past_share()
         for runner in self.runners:
             self._faults.follow_outages(runner, self._on_outage)
         self._faults.follow_cuts(self._set_cut)

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from firma_net.results.metrics import BYTES, SCORES, SECONDS, Metric
 from firma_net.studies.intervals import Mean, mean_of
-from firma_net.studies.verdict import Point, at_equal_time
+from firma_net.studies.verdict import Point, at_equal_time, dominated
 from firma_net.views.budgets import runs_at
 from firma_net.views.report import style
 from firma_net.views.report.style import Chart, ProtocolStyle, ProtocolStyles
@@ -152,15 +152,6 @@ def _curves(
 def _far_apart(xs: dict[str, list[float]]) -> bool:
     ends = [curve[-1] for curve in xs.values() if curve[-1]]
     return max(ends) > 8 * min(ends)
-
-
-def dominated(figures: dict[str, list[float]]) -> set[str]:
-    """Returns the labels of the Pareto-dominated points, where lower figures are better."""
-    return {
-        label
-        for label, own in figures.items()
-        if any(other != own and all(np.less_equal(other, own)) for other in figures.values())
-    }
 
 
 def frontier(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]:

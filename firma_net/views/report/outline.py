@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from firma_net.studies.grid import describe
 from firma_net.studies.verdict import Point, group, identity
 from firma_net.units import format_seconds
 from firma_net.views.budgets import planned_length, runs_at
+from firma_net.views.recommendation import chosen_settings, recommendation
 from firma_net.views.report import answer, curves, nodes
 from firma_net.views.report.activity import has_logs, read_activities
 from firma_net.views.report.sites import site_table
@@ -71,6 +73,8 @@ class Outline:
             self.answer = answer.of_run(self._runs, self._metrics)
         else:
             self.answer = answer.of_sweep(self._points, self._keys, self._ranked)
+        if advice := recommendation(self._focus):
+            self.answer = answer.Answer(advice, [*chosen_settings(self._focus), *chain(*self.answer)])
         self.table = table_of(self._points, self._axes, self._metrics, self._styles, self._time)
 
     def _scenario_name(self) -> str:

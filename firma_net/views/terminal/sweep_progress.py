@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from firma_net.studies.grid import Grid, describe
+from firma_net.studies.grid import describe
 from firma_net.studies.progress import SweepProgress
 from firma_net.studies.tasks import Task
 from firma_net.units import format_seconds
@@ -23,9 +23,9 @@ MAX_FAILURES_SHOWN = 20
 
 
 class SweepView(SweepProgress):
-    def __init__(self, console: Console, grid: Grid, folder: Path) -> None:
+    def __init__(self, console: Console, folder: Path, title: str) -> None:
         super().__init__()
-        self._console, self._grid, self._folder = console, grid, folder
+        self._console, self._folder, self._title = console, folder, title
         self._live = Live(console=console, transient=True, refresh_per_second=2, get_renderable=self._render)
         self._last_line = -math.inf
 
@@ -37,11 +37,10 @@ class SweepView(SweepProgress):
             self._live.stop()
 
     def began(self) -> None:
-        size = f"{counted(len(self._grid.points), 'point')}, {counted(self._grid.seeds, 'seed')}"
         runs = counted(self.total, "run")
         if self.stored:
             runs += f", of which {self.stored:,} {'is' if self.stored == 1 else 'are'} stored"
-        self._say(f"{size}: {runs}, in {self._folder}")
+        self._say(f"{self._title}: {runs}, in {self._folder}")
         if self.moved_aside:
             self._say(f"That folder held another sweep, whose results are now in {self.moved_aside}")
         if self._console.is_interactive:

@@ -17,6 +17,7 @@ from firma_net.studies.verdict import Point, at_equal_time, group
 from firma_net.units import RATE, TIME, format_bytes
 from firma_net.views import budgets
 from firma_net.views.palette import colours
+from firma_net.views.recommendation import chosen_settings, recommendation
 from firma_net.views.sentences import cautions, recorded_sentences, sweep_incidents
 from firma_net.views.terminal.output import say, show
 from firma_net.views.terminal.tables import TableSection, fits, print_table, wrappable
@@ -31,6 +32,7 @@ def print_sweep(console: Console, results: StudyResults) -> None:
     if results.runs:
         _SweepTables(console, results.runs).print()
         _print_break_evens(console, results)
+        _print_tuning(console, results)
     stopped = Counter(f"{run.label}: {run.stopped}" for run in results.runs if run.stopped)
     failed = Counter(f"{failure.label}: {failure.error}" for failure in results.failures)
     for reasons, what in ((stopped, "stopped early"), (failed, "failed")):
@@ -42,6 +44,18 @@ def print_sweep(console: Console, results: StudyResults) -> None:
         _print_heading(console, f"Interrupted after {done}. The same command goes on from there.")
     show(console)
     show(console, [(f"Results: {plain(str(results.folder))}", "")])
+
+
+def _print_tuning(console: Console, results: StudyResults) -> None:
+    if results.runs[0].tuning and not results.interrupted:
+        (point,) = group(results.runs)
+        for heading, write in (
+            ("Chosen on validation rows", chosen_settings),
+            ("Recommendation", recommendation),
+        ):
+            _print_heading(console, heading)
+            for line in write(point):
+                say(console, line, bullet="- ")
 
 
 def _print_heading(console: Console, heading: str) -> None:

@@ -1,0 +1,94 @@
+"""What `tune` tries for each protocol, and the protocol's entry with one candidate's settings."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from firma_net.errors import InputError
+from firma_net.protocols.options import JointOptions, OptimizerOptions, Options, TwoPhaseOptions
+from firma_net.scenario.draft import Overrides
+from firma_net.settings import nearest
+from firma_net.studies.ranges import read_values
+
+Settings = dict[str, Any]
+Space = dict[str, list[Any]]
+
+# As multiples of the entry's own rate.
+RATES = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16)
+COARSE_RATES = (1 / 3, 1, 3, 10)
+CODECS = ("float32", "int8", "int4", "int2", "sign")
+EPOCHS = (1, 2, 5)
+MAX_CANDIDATES = 2000  # for one protocol
+
+
+def default_space(options: Options, *, for_cost: bool) -> Space:
+    space: Space = {}
+    for_cost = for_cost and options.topology != "none"
+    if isinstance(options, OptimizerOptions):
+        factors = COARSE_RATES if for_cost else RATES
+        space["learning_rate"] = [float(f"{options.learning_rate * factor:.3g}") for factor in factors]
+    if for_cost:
+        space["codec"] = list(CODECS)
+    if for_cost and isinstance(options, JointOptions | TwoPhaseOptions) and not options.steps:
+        space["epochs"] = list(EPOCHS)
+    return space
+
+
+def given_spaces(protocols: Sequence[Options], vary: Overrides) -> list[Space]:
+    """A key is an option of all protocols that have it, or `protocols.LABEL.option`."""
+    spaces: list[Space] = [{} for _ in protocols]
+    for key, given in vary.items() if isinstance(vary, Mapping) else vary:
+        whose, _, option = key.rpartition(".")
+        label = "*" if whose in ("", "training") else whose.removeprefix("protocols.")
+        named = [n for n, options in enumerate(protocols) if label in ("*", options.label, options.name)]
+        if not (takers := [n for n in named if option in _tunable(protocols[n])]):
+            valid = dict.fromkeys(name for n in named for name in _tunable(protocols[n]))
+            hint = nearest(option, valid) if named else "give an option, or protocols.LABEL.option"
+            raise InputError(f"--vary {key}: tune searches the protocols' own options; {hint}")
+        field = type(protocols[takers[0]]).model_fields.get(option)
+        is_count = not field or "int" in str(field.annotation).partition("float")[0]
+        values = read_values(given, f"--vary {key}", lambda _, is_count=is_count: is_count)  # type: ignore[misc]
+        for n in takers:
+            spaces[n][option] = values
+    return spaces
+
+
+def _tunable(options: Options) -> list[str]:
+    own = [name for name in type(options).model_fields if name not in ("name", "label")]
+    return [*own, "epochs"] if isinstance(options, TwoPhaseOptions) else own
+
+
+def candidates(space: Space) -> list[Settings]:
+    if (count := math.prod(map(len, space.values()))) > MAX_CANDIDATES:
+        raise InputError(f"a protocol would have {count:,} candidates; the limit is {MAX_CANDIDATES:,}")
+    return [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
+
+
+def entry(options: Options, settings: Settings) -> dict[str, Any]:
+    given = options.model_dump(mode="json", exclude_unset=True)
+    if "epochs" in settings and isinstance(options, TwoPhaseOptions):
+        given = {key: value for key, value in given.items() if key not in ("head_epochs", "extractor_epochs")}
+    return given | settings
+
+
+def at_edge(space: Space, settings: Settings) -> tuple[str, ...]:
+    """The numbers that a wider range might better. Nothing lies below one epoch, or below zero."""
+    return tuple(
+        key
+        for key, values in space.items()
+        if len(values) > 2 and all(type(value) in (int, float) for value in values)
+        if settings[key] == max(values) or (settings[key] == min(values) and repr(settings[key]) not in "0 1")
+    )
+
+
+def labels(protocols: Sequence[Options], chosen: Sequence[Settings]) -> list[str]:
+    """A label must not go on naming a codec or a value that the protocol no longer has."""
+    found: list[str] = []
+    for options, settings in zip(protocols, chosen, strict=True):
+        old = options.model_dump(mode="json")
+        stale = {word for key in settings for word in (str(old.get(key)), f"{key}={old.get(key)}")}
+        first, *words = options.label.split(" ")
+        label = " ".join([first, *(word for word in words if word not in stale)])
+        found.append(f"{label} #{len(found) + 1}" if label in found else label)
+    return found

@@ -1,0 +1,196 @@
+"""Chooses each protocol's settings on validation rows by successive halving, and compares the winners."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from firma_net.errors import InputError, RunError
+from firma_net.results import metrics
+from firma_net.results.logs import escape_formula
+from firma_net.results.metrics import SCORES, Metric
+from firma_net.results.records import Run, Tuning
+from firma_net.scenario.draft import Draft, Overrides, Source
+from firma_net.scenario.model import Scenario, SweepSettings
+from firma_net.settings import nearest
+from firma_net.studies import search_space
+from firma_net.studies.findings import StudyResults
+from firma_net.studies.grid import Grid, check_each
+from firma_net.studies.progress import SweepProgress
+from firma_net.studies.sweep import Sweeper, whole
+
+GOALS = {"time": metrics.SECONDS_TO_TARGET, "bytes": metrics.BYTES_TO_TARGET, "cost": metrics.COST_TO_TARGET}
+DEFAULT_SEEDS = 3
+VALIDATION_SHARE = 0.2
+FINALISTS = 2
+# Each rung's share of a run's length, and the part of its candidates that goes on.
+RUNGS = ((0.2, 1 / 4), (0.5, 1 / 3), (1.0, 0))
+Watch = Callable[[str], AbstractContextManager[SweepProgress]]
+
+
+def tune(
+    scenario: Source,
+    goal: str = "metric",
+    vary: Overrides = (),
+    *,
+    seeds: int | None = None,
+    overrides: Overrides = (),
+    out: str | Path | None = None,
+    workers: int | None = None,
+    device: str = "cpu",
+    cluster: str | None = None,
+) -> StudyResults:
+    """Tune each protocol of `scenario` for its `metric`, or for the `time`, `bytes` or `cost` to its target.
+
+    `vary` replaces the default space, as in `{"learning_rate": "0.001..1:7:log"}`. The results are the
+    winners' runs on the full data, each with its `tuning`. With `out`, that folder gets `tuned.yaml`.
+    """
+    search = Search(Draft.read(scenario).changed(overrides), goal, vary, seeds)
+    return whole(search.run(out=Path(out) if out else None, workers=workers, device=device, cluster=cluster))
+
+
+class Search:
+    """Point k of a rung holds each protocol's kth remaining candidate."""
+
+    def __init__(self, draft: Draft, goal: str, vary: Overrides, seeds: int | None) -> None:
+        draft = replace(draft, data={key: value for key, value in draft.data.items() if key != "sweep"})
+        seeded = draft.changed({"sweep.seeds": DEFAULT_SEEDS if seeds is None else seeds}, "--seeds")
+        self._scenario = scenario = seeded.check()
+        self._seeds, self._goal = (scenario.sweep or SweepSettings()).seeds, _goal(scenario, goal)
+        self._protocols = protocols = scenario.protocols
+        self._spaces = (
+            search_space.given_spaces(protocols, vary)
+            if vary
+            else [search_space.default_space(options, for_cost=self._goal.is_cost) for options in protocols]
+        )
+        self._left = list(map(search_space.candidates, self._spaces))
+        self._trials: list[dict[str, Any]] = []
+        fixed: dict[str, Any] = {f"training.{key}": None for key in scenario.training.for_protocols}
+        if scenario.data.in_memory:
+            fixed["data.source"] = scenario.data.source
+        if scenario.data.holds_out_test_rows and scenario.data.test_seed is None:
+            fixed["data.test_seed"] = scenario.seed  # or one seed's validation rows are another's test rows
+        self._draft = draft.changed(
+            fixed | {"data.validation_share": None} if scenario.data.source else fixed
+        )
+
+    def run(self, watch: Watch = lambda _: nullcontext(SweepProgress()), **machine: Any) -> StudyResults:
+        """`watch` gets each stage's title. Ctrl-C in the search raises; later, it gives partial results."""
+        with Sweeper(self._rung(), training=True, **machine) as sweeper:
+            for share, kept in RUNGS:
+                most = max(map(len, self._left))
+                if most <= (FINALISTS if share < 1 else 1):
+                    continue
+                tasks = sweeper.tasks(self._rung())
+                tasks = [task for task in tasks if task.varied["candidate"] < self._count(task.options.label)]
+                with watch(f"Up to {most:,} candidates a protocol, for {share:.0%} of a run") as progress:
+                    results = sweeper.run([t.shortened(share) if share < 1 else t for t in tasks], progress)
+                if results.interrupted:
+                    raise KeyboardInterrupt
+                self._keep_best(results, kept, FINALISTS if share < 1 else 1)
+            return self._compare_winners(sweeper, watch)
+
+    def _count(self, label: str) -> int:
+        """How many of a protocol's candidates are to be run. A lone one has nothing to prove."""
+        (left,) = (left for own, left in zip(self._protocols, self._left, strict=True) if own.label == label)
+        return len(left) if len(left) > 1 else 0
+
+    def _rung(self) -> Grid:
+        share = self._scenario.data.validation_share or VALIDATION_SHARE
+        draft = self._draft.changed({"data.validation_share": share} if self._scenario.data.source else {})
+        points = []
+
+        def add(varied: dict[str, Any], place: int) -> None:
+            own = (left[min(place, len(left) - 1)] for left in self._left)
+            entries = list(map(search_space.entry, self._protocols, own))
+            points.append((varied, draft.changed({"protocols": entries}, "--vary").check()))
+
+        check_each((({"candidate": place}, place) for place in range(max(map(len, self._left)))), add)
+        return Grid(draft, {}, 1, tuple(points))
+
+    def _keep_best(self, results: StudyResults, part: float, least: int) -> None:
+        for options, left in zip(self._protocols, self._left, strict=True):
+            if len(left) == 1:
+                continue
+            if not (runs := [run for run in results.runs if run.label == options.label]):
+                error = next(failure.error for failure in results.failures if failure.label == options.label)
+                raise RunError(f"every candidate of {options.label} failed, the first with: {error}")
+            goal = self._goal if runs[0].communicates else SCORES[runs[0].metric]
+            runs = _best_first(runs, goal)
+            kept = max(least, math.ceil(part * len(left)))
+            for rank, run in enumerate(runs):
+                self._trials.append(
+                    {"label": escape_formula(run.label), "rounds": len(run.history), "kept": rank < kept}
+                    | {"settings": json.dumps(left[run.varied["candidate"]])}
+                    | {metric.name: metric.value(run) for metric in (SCORES[run.metric], self._goal)}
+                )
+            left[:] = [left[run.varied["candidate"]] for run in runs[:kept]]
+
+    def _compare_winners(self, sweeper: Sweeper, watch: Watch) -> StudyResults:
+        chosen = [left[0] for left in self._left]
+        labels = search_space.labels(self._protocols, chosen)
+        entries = zip(map(search_space.entry, self._protocols, chosen), labels, strict=True)
+        draft = self._draft.changed({"protocols": [entry | {"label": label} for entry, label in entries]})
+        scenario, tunings = draft.check(), {}
+        for options, space, settings in zip(scenario.protocols, self._spaces, chosen, strict=True):
+            edges = search_space.at_edge(space, settings)
+            tunings[options.label] = Tuning(self._goal.name, settings, edges, not options.sends_head)
+        grid = Grid(draft, {}, self._seeds, (({}, scenario),))
+        tasks = [replace(task, tuning=tunings[task.options.label]) for task in sweeper.tasks(grid)]
+        with watch("The winners, on the full data") as progress:
+            results = sweeper.publish(grid, tasks, progress)
+        if sweeper.folder:
+            text = io.StringIO()
+            writer = csv.DictWriter(text, [*self._trials[0]] if self._trials else [], lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(self._trials)
+            sweeper.folder.publish_tuning(text.getvalue())
+        return results
+
+
+def _goal(scenario: Scenario, name: str) -> Metric:
+    ranking = scenario.ranking
+    if name == "metric":
+        return SCORES[ranking["metric"]]
+    if name not in GOALS:
+        raise InputError(f"there is no goal '{name}'; {nearest(name, ['metric', *GOALS])}")
+    if ranking["target"] is None:
+        raise InputError(
+            f"--for {name} is the {name} to a target; add one, such as target_{ranking['metric']}"
+        )
+    if name == "cost" and scenario.network.price is None and scenario.compute.price is None:
+        raise InputError("--for cost needs network.price or compute.price")
+    return GOALS[name]
+
+
+def _best_first(runs: Sequence[Run], goal: Metric) -> list[Run]:
+    """By the last score, or by the cost to the target. The loss settles a tie."""
+    score = SCORES[runs[0].target_metric] if goal.is_cost else goal
+
+    def error(value: float | None) -> float:
+        return math.inf if value is None else value if score.lower_is_better else 1 - value
+
+    errors = [error(record.metrics.get(score.name)) for run in runs for record in run.history]
+    worst = max(filter(math.isfinite, [*errors, error(score.baseline(runs[0]))]), default=0)
+
+    def expected_cost(run: Run) -> float:
+        """A run that was stopped short of the target is taken to go on shrinking its error at its rate."""
+        last, wanted = error(score.value(run)), max(error(run.target), 1e-9)
+        if run.meets_target(score.value(run)) and (cost := goal.value(run)) is not None:
+            return cost
+        if not run.stopped or not wanted < last < worst:
+            return math.inf
+        return float(
+            getattr(run.history[-1], goal.figure) * math.log(worst / wanted) / math.log(worst / last)
+        )
+
+    def key(run: Run) -> tuple[float, ...]:
+        cost = expected_cost(run) if goal.is_cost else 0
+        return cost, error(score.value(run)), run.metrics.get("loss", math.inf)
+
+    return sorted(runs, key=key)
