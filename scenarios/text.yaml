@@ -5,7 +5,7 @@
 
 name: Fine-tuning on repair notes
 task: next-token
-rounds: 4
+rounds: 3
 
 data:
   source: data/repair_notes.csv
@@ -16,6 +16,6 @@ data:
 model: {factory: "examples/lora.py:make"}
 training: {batch_size: 8, optimizer: adamw, learning_rate: 0.005}
 
-protocols: [fedavg, butterfly]
+protocols: [fedavg, rdfl]
 
 network: {preset: cable}

@@ -21,6 +21,7 @@ from firma_net.settings import nearest
 from firma_net.studies import search_space
 from firma_net.studies.findings import StudyResults
 from firma_net.studies.grid import Grid, check_each
+from firma_net.studies.intervals import sampling_margin
 from firma_net.studies.progress import SweepProgress
 from firma_net.studies.sweep import Sweeper, whole
 
@@ -121,8 +122,14 @@ class Search:
                 error = next(failure.error for failure in results.failures if failure.label == options.label)
                 raise RunError(f"every candidate of {options.label} failed, the first with: {error}")
             goal = self._goal if runs[0].communicates else SCORES[runs[0].metric]
-            runs = _best_first(runs, goal)
-            kept = max(least, math.ceil(part * len(left)))
+            runs, kept = _best_first(runs, goal), max(least, math.ceil(part * len(left)))
+            if (
+                kept > 1
+                and not goal.is_cost
+                and (slow := _slowest_near_the_best(runs, goal)) not in runs[:kept]
+            ):
+                runs.remove(slow)
+                runs.insert(kept - 1, slow)
             for rank, run in enumerate(runs):
                 self._trials.append(
                     {"label": escape_formula(run.label), "rounds": len(run.history), "kept": rank < kept}
@@ -194,3 +201,12 @@ def _best_first(runs: Sequence[Run], goal: Metric) -> list[Run]:
         return cost, error(score.value(run)), run.metrics.get("loss", math.inf)
 
     return sorted(runs, key=key)
+
+
+def _slowest_near_the_best(runs: Sequence[Run], score: Metric) -> Run:
+    """A short run favours high rates, so the lowest one within the noise of the best also goes on."""
+    if (best := score.value(runs[0])) is None:
+        return runs[0]
+    margin = sampling_margin(*[score.standard_error(runs[0])] * 2)
+    near = [run for run in runs if (own := score.value(run)) is not None and abs(own - best) <= margin]
+    return min(near, key=lambda run: run.learning_rate or 0)

@@ -1,0 +1,49 @@
+"""Sets `tune`'s choice among eight rates beside the best of the full grid, on the same validation rows."""
+
+import contextlib
+import time
+
+import firma_net
+from firma_net.scenario.draft import Draft, load_scenario
+from firma_net.studies.progress import SweepProgress
+from firma_net.studies.search_space import candidates, default_space, entry
+from firma_net.studies.tune import VALIDATION_SHARE, Search
+
+SCENARIO = {
+    "seed": 400,
+    "data": {"source": "fashion-mnist", "samples": 6000, "partition": "label-skew"},
+    "protocols": ["fedavg", "fibfl++", {"name": "fedrep", "schedule": "cosine"}],
+}
+
+
+def main() -> None:
+    stages = []
+
+    @contextlib.contextmanager
+    def timed(_):
+        start = time.perf_counter()
+        yield SweepProgress()
+        stages.append(time.perf_counter() - start)
+
+    search = Search(Draft.read(SCENARIO), "metric", (), 1)
+    tuned = search.run(timed, out=None, workers=None, device="cpu", cluster=None)
+    entries = [
+        entry(options, settings) | {"label": f"{options.name} {settings['learning_rate']}"}
+        for options in load_scenario(SCENARIO).protocols
+        for settings in candidates(default_space(options, for_cost=False))
+    ]
+    start = time.perf_counter()
+    grid = firma_net.sweep(
+        SCENARIO, seeds=1, overrides={"protocols": entries, "data.validation_share": VALIDATION_SHARE}
+    )
+    print(f"search {sum(stages[:-1]):.0f} s, grid {time.perf_counter() - start:.0f} s")
+    for winner in tuned.runs:
+        scores = {
+            run.learning_rate: run.accuracy or 0 for run in grid.runs if run.protocol == winner.protocol
+        }
+        best, chosen = max(scores, key=scores.get), winner.learning_rate
+        print(f"{winner.label}: chose {chosen}, {scores[chosen]:.2%}; best {best}, {scores[best]:.2%}")
+
+
+if __name__ == "__main__":
+    main()

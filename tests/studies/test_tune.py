@@ -1,0 +1,118 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import firma_net
+from firma_net import InputError
+from firma_net.cli import main
+from firma_net.data.load import load_shards
+from firma_net.runtime.federation import prepare
+from firma_net.runtime.lifecycle import run_protocol
+from firma_net.scenario.draft import load_scenario
+
+SMALL = {"clients": 3, "rounds": 6, "data": {"samples": 300}, "model": {"hidden": [16]}}
+
+
+def test_the_search_never_sees_a_test_row(tmp_path):
+    """With other test rows, every candidate scores just the same."""
+    random = np.random.default_rng(0)
+    x, tests = random.normal(size=(200, 4)), random.normal(size=(2, 60, 4))
+    searches, scores = [], []
+    for sign, x_test in zip((1, -1), tests, strict=True):
+        source = {"train": (x, x[:, 0] > 0), "test": (x_test, sign * x_test[:, 0] > 0)}
+        scenario = SMALL | {"data": {"source": source, "partition": "dirichlet"}, "protocols": ["fedavg"]}
+        results = firma_net.tune(scenario, seeds=1, out=tmp_path / str(sign), workers=0)
+        searches.append((results.folder / "search.csv").read_text())
+        scores.append(results.runs[0].accuracy)
+    assert searches[0] == searches[1] and scores[0] > 0.8 > 0.2 > scores[1]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    protocols = ["fedavg", {"name": "rdfl", "label": "rdfl int8", "codec": "int8"}, "fibfl", "local"]
+    folder = tmp_path_factory.mktemp("tune")
+    (folder / "s.yaml").write_text(json.dumps(SMALL | {"protocols": protocols, "training": {"clip": 5}}))
+    command = ["tune", str(folder / "s.yaml"), "--seeds", "2", "--workers", "0", "--out", str(folder / "out")]
+    first, again = (CliRunner().invoke(main, command) for _ in range(2))
+    assert first.exit_code == again.exit_code == 0, first.output
+    return firma_net.load(folder / "out"), " ".join(first.output.split()), again.output
+
+
+def test_no_seeds_test_rows_were_validation_rows(tuned):
+    data = load_scenario(tuned[0].folder / "tuned.yaml", {"data.samples": None}).data
+    validation = load_shards(data.model_copy(update={"validation_share": 0.2}), 3, 0).test.x
+    for seed in (0, 1):
+        assert {*map(bytes, validation)}.isdisjoint(map(bytes, load_shards(data, 3, seed).test.x))
+
+
+def test_every_protocol_has_the_same_budget_and_the_best_finalist_wins(tuned):
+    search = pd.read_csv(tuned[0].folder / "search.csv")
+    for run in tuned[0].runs:
+        own = search[search.label == run.label]
+        assert list(own.rounds) == [3] * 8 + [6] * 2
+        assert json.loads(own.settings.iloc[8]) == run.tuning.settings == {"learning_rate": run.learning_rate}
+        assert own.accuracy.iloc[8] >= own.accuracy.iloc[9]
+
+
+def test_the_tuned_scenario_gives_the_winners_runs(tuned):
+    again = firma_net.simulate(tuned[0].folder / "tuned.yaml", workers=0)
+    assert [run.history for run in again.runs] == [run.history for run in tuned[0].runs if run.seed == 0]
+
+
+def test_it_recommends_in_the_terminal_and_the_report_and_resumes(tuned):
+    results, output, again = tuned
+    page = firma_net.report(results.folder).read_text()
+    for text in (output, page):
+        assert "untuned" not in text
+        for part in ("Best on accuracy: ", "With no server: ", "and private heads: ", "Pareto front"):
+            assert part in text
+    assert "32 runs, of which 32 are stored" in " ".join(again.split())
+
+
+def test_it_says_when_the_best_value_is_at_the_edge():
+    vary = {"learning_rate": "1e-6..1e-2:3:log", "protocols.rdfl.retention": [0.5]}
+    results = firma_net.tune(SMALL | {"protocols": ["fedavg", "rdfl"]}, vary=vary, seeds=1, workers=0)
+    assert [(run.tuning.settings, run.tuning.at_edge) for run in results.runs] == [
+        ({"learning_rate": 0.01}, ("learning_rate",)),
+        ({"learning_rate": 0.01, "retention": 0.5}, ("learning_rate",)),
+    ]
+
+
+def test_for_bytes_it_takes_a_small_codec_and_no_label_names_the_old_one():
+    protocols = [{"name": "fedrep", "label": "fedrep float32", "learning_rate": 0.01}]
+    scenario = SMALL | {"target_accuracy": 0.5, "protocols": protocols}
+    (run,) = firma_net.tune(scenario, "bytes", seeds=1, workers=0).runs
+    assert run.label == "fedrep" and run.codec in ("sign", "int2") and run.target_round
+    assert run.tuning.settings.keys() == {"learning_rate", "codec", "epochs"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "rounds"),
+    [({"name": "fedavg", "schedule": "cosine"}, 4), ({"name": "fibfl++", "warm_up": 6}, 7)],
+)
+def test_a_short_run_is_the_start_of_the_whole_one_and_outlasts_a_warm_up(workers, entry, rounds):
+    scenario = load_scenario(SMALL | {"rounds": 20, "protocols": [entry]})
+    federation, (options,) = prepare(scenario, training=True), scenario.protocols
+    whole, short = (run_protocol(federation, options, workers, share=share) for share in (1, 0.2))
+    assert [r.metrics for r in short.history] == [r.metrics for r in whole.history[:rounds]]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"goal": "speed"}, "no goal 'speed'"),
+        ({"goal": "cost"}, "needs network.price"),
+        ({"goal": "time", "overrides": {"metric": "f1"}}, "target_f1"),
+        ({"vary": {"network.loss": [0, 0.1]}}, "protocols' own options"),
+        ({"vary": {"learning_rat": [1, 2]}}, "did you mean 'learning_rate'"),
+        ({"vary": {"epochs": [0, 1]}}, "greater than or equal to 1"),
+        ({"overrides": {"data": {"samples_per_client": 5}}}, "samples_per_client"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(tmp_path, given, message):
+    with pytest.raises(InputError, match=message):
+        firma_net.tune(SMALL, **given, out=tmp_path / "out", workers=0)
+    assert not (tmp_path / "out").exists()
