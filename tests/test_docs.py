@@ -107,11 +107,35 @@ def test_the_schema_flags_unknown_keys(wrong):
         jsonschema.validate(wrong, json_schema())
 
 
-def test_the_first_example_fits_a_small_window_and_the_readme_quotes_it():
+def test_the_first_example_fits_a_small_window():
     results = firma_net.simulate(ROOT / "scenarios/lossy_ring.yaml")
     console = Console(file=io.StringIO(), width=80, height=24)
     print_comparison(console, replace(results, folder=Path("runs/lossy_ring-20270101-120000")))
     assert len(console.file.getvalue().splitlines()) < 24
-    readme = (ROOT / "README.md").read_text()
-    for run in results.runs:  # accuracies differ a little from one processor to the next
-        assert format_seconds(run.simulated_seconds) in readme and format_bytes(run.wire_bytes) in readme
+
+
+def test_the_readme_quotes_the_first_examples_times_and_bytes():
+    """They depend on neither the tuned rates nor the processor, as accuracies do."""
+    readme, same_rows = (ROOT / "README.md").read_text(), {"data.test_seed": 0}
+    results = firma_net.sweep(
+        ROOT / "scenarios/lossy_ring.yaml", seeds=3, overrides=same_rows, training=False
+    )
+    for _, means in (
+        results.to_pandas().groupby("label")[["simulated_seconds", "message_bytes"]].mean().iterrows()
+    ):
+        assert (
+            format_seconds(means.simulated_seconds) in readme and format_bytes(means.message_bytes) in readme
+        )
+
+
+def test_the_tutorial_runs(tmp_path):
+    (tmp_path / "study.yaml").write_text(*blocks("docs/tutorial.md", "yaml"))
+    outputs = {}
+    for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
+        arguments = [sys.executable, "-m", "firma_net", *shlex.split(line)[1:]]
+        done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        outputs[arguments[3]] = done.stdout
+    assert "Best on AUC" in outputs["tune"] and "riverside" in (tmp_path / "tuned/report.html").read_text()
+    header, *rows = outputs["predict"].splitlines()
+    assert (header, len(rows)) == ("prediction,probability_other,probability_high", 600)

@@ -170,9 +170,9 @@ def cautions(points: Sequence[Point]) -> list[str]:
     ]
     untuned = any(point.rates_are_in_doubt() for point in points)
     if one_seed and untuned:
-        found.append("A lead may be one seed's or an untuned rate's; `firma-net sweep` tests both.")
+        found.append("A lead may be one seed's or an untuned rate's; `firma-net tune` tests both.")
     elif untuned:
-        found.append("A lead may be an untuned rate's; vary training.learning_rate to see.")
+        found.append("A lead may be an untuned rate's; `firma-net tune` tests that.")
     elif one_seed and any(len(point.runs) > 1 for point in points):
         found.append("One seed establishes no winner; `firma-net sweep --seeds 5` can.")
     return found
