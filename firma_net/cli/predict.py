@@ -23,7 +23,5 @@ def predict(folder: Path, file: Path, protocol: str | None, client: str | None) 
         value if not isinstance(value, str) or value.lstrip("-").isdecimal() else escape_formula(value)
         for value in answers["prediction"]
     ]
-    click.echo(
-        answers.assign(prediction=safe).to_csv(index=False, float_format="%.7g", lineterminator="\n"),
-        nl=False,
-    )
+    table = answers.assign(prediction=safe)
+    click.echo(table.to_csv(index_label="row", float_format="%.7g", lineterminator="\n"), nl=False)

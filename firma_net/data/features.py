@@ -88,6 +88,8 @@ def encode_new_rows(cells: pd.DataFrame, point_format: bool, encoding: Encoding)
         feature_column(cells[names[column_key(own["column"])]], tuple(own["missing"]))
         for own in encoding["features"]
     ]
+    if len(columns) > 1 and (blank := np.all([column.codes < 0 for column in columns], axis=0)).any():
+        raise InputError(f"row {cells.index[blank][0]} has no value for any feature; fill it in or delete it")
     usual, blocks = usual_decimal_mark(columns, point_format), []
     for column, own in zip(columns, encoding["features"], strict=True):
         if "categories" in own:

@@ -39,7 +39,9 @@ def predict(
     """
     place, card = find_card(Path(folder), protocol)
     with about(rows if isinstance(rows, str | os.PathLike) else "the rows"):
-        x, sites = _read_table(rows, card) if card["encoding"] else (_read_array(rows, card), None)
+        x, sites, index = (
+            _read_table(rows, card) if card["encoding"] else (_read_array(rows, card), None, None)
+        )
     files = np.array(_files(card, client, sites, len(x)))
     try:
         settings = ModelSettings.model_validate(card["model"] | ({"factory": factory} if factory else {}))
@@ -57,11 +59,11 @@ def predict(
                 outputs = model.logits(model.module(samples.x(some)))
                 parts.append(_answers(outputs, x[some], card, model.class_columns).set_axis(some))
     answers = pd.concat(parts).sort_index()
-    return answers.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else answers
+    return answers if index is None else answers.set_axis(index)
 
 
-def _read_table(rows: Any, card: Card) -> tuple[NDArray[Any], list[str] | None]:
-    """The samples, and each row's site if the table names it."""
+def _read_table(rows: Any, card: Card) -> tuple[NDArray[Any], list[str] | None, Any]:
+    """The samples, each row's site if the table names it, and a frame's index or a file's row numbers."""
     encoding = card["encoding"]
     if isinstance(rows, pd.DataFrame):
         cells, point_format = read_frame(rows), True
@@ -74,7 +76,8 @@ def _read_table(rows: Any, card: Card) -> tuple[NDArray[Any], list[str] | None]:
     if cells.empty:
         raise InputError("there are none")
     site = [name for name in cells.columns if column_key(name) == column_key(encoding["client_column"] or "")]
-    return encode_new_rows(cells, point_format, encoding), cells[site[0]].tolist() if site else None
+    index = rows.index if isinstance(rows, pd.DataFrame) else cells.index
+    return encode_new_rows(cells, point_format, encoding), cells[site[0]].tolist() if site else None, index
 
 
 def _read_array(rows: Any, card: Card) -> NDArray[Any]:

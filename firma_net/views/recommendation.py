@@ -42,7 +42,7 @@ def recommendation(point: Point) -> list[str]:
     runs = _first_runs(point)
     senders = [label for label in runs if runs[label].communicates]
     overall, words = _pick(point, senders or list(runs), goal)
-    sentences = [f"Best on {goal.title}: {words}."]
+    sentences = [f"Overall: {words}."]
     best = overall
     for constraint, allows in _CONSTRAINTS.items() if overall else ():
         if not (allowed := [label for label in senders if allows(runs[label])]):
@@ -75,14 +75,16 @@ def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, st
     among = Point(point.varied, {label: point.runs[label] for label in labels})
     verdict, second = among.verdict(goal), _second(point, goal)
     if not verdict.ranked:
-        return None, f"none has a figure ({point.mean(labels[0], goal).why_missing})"
+        return None, f"none can be ranked on {goal.title} ({point.mean(labels[0], goal).why_missing})"
     if among.is_trivial(next(iter(verdict.ranked)), goal):
         return None, f"none, since {point.trivial_answer} does as well"
     tied = verdict.tied or tuple(verdict.ranked)[:1]
-    best = next((label for label in among.verdict(second).ranked if label in tied), tied[0])
-    words = f"{best}, with {goal.write(verdict.ranked[best])}"
-    if others := [label for label in tied if label != best]:
-        return best, f"{words}. It ties with {listed(others)}, and is the best of them on {second.title}"
+    ahead = Point(point.varied, {label: point.runs[label] for label in tied}).verdict(second).tied or tied
+    best = next(label for label in tied if label in ahead)
+    words = f"{best}, whose {goal.title} is {goal.write(verdict.ranked[best])}"
+    if others := [f"{label} ({goal.write(verdict.ranked[label])})" for label in tied if label != best]:
+        standing = "it is ahead" if len(ahead) == 1 else "none of them clearly beats it"
+        return best, f"{words}. That ties with {listed(others)}, and {standing} on {second.title}"
     if verdict.standing in ("one seed", "unclear"):
         words += ", though the seeds do not establish its lead"
     return best, words

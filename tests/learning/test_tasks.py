@@ -87,8 +87,13 @@ def test_the_command_predicts_and_names_what_it_lacks(trained, files, tmp_path):
     rows = patients(3, 2).drop(columns=["stage", "site"])
     lines = predict(rows, "--protocol", "fedavg").stdout.splitlines()
     expected = firma_net.predict(trained.folder, rows, protocol="fedavg").probability_ill
-    assert lines[0] == "prediction,probability_well,probability_ill"
-    assert [float(line.split(",")[2]) for line in lines[1:]] == pytest.approx(list(expected))
+    assert lines[0] == "row,prediction,probability_well,probability_ill"
+    assert [float(line.split(",")[3]) for line in lines[1:]] == pytest.approx(list(expected))
+    assert [line[0] for line in lines[1:]] == ["2", "3", "4"]
+    assert (
+        "row 2 has no value"
+        in predict(rows.assign(age=None, smoker="?", chol=0), "--protocol", "fedavg").output
+    )
     assert "'smoker'" in predict(rows.drop(columns="smoker"), "--protocol", "fedavg").output
     assert "--client" in predict(rows, "--protocol", "fibfl").output
     assert "fedavg-ft" in predict(rows).output

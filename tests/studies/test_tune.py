@@ -67,7 +67,7 @@ def test_it_recommends_in_the_terminal_and_the_report_and_resumes(tuned):
     page = firma_net.report(results.folder).read_text()
     for text in (output, page):
         assert "untuned" not in text
-        for part in ("Best on accuracy: ", "With no server: ", "and private heads: ", "Pareto front"):
+        for part in ("Overall: ", "With no server: ", "and private heads: ", "Pareto front"):
             assert part in text
     assert "32 runs, of which 32 are stored" in " ".join(again.split())
 
