@@ -1,10 +1,12 @@
 """`predict`, which scores new rows with a saved model."""
 
+import warnings
 from pathlib import Path
 
 import click
 
 from firma_net.cli.common import stdout_kept_clear
+from firma_net.views.text import plain
 
 
 @click.command()
@@ -14,11 +16,13 @@ from firma_net.cli.common import stdout_kept_clear
 @click.option("--client", metavar="NAME", help="Whose model, where each client has its own.")
 def predict(folder: Path, file: Path, protocol: str | None, client: str | None) -> None:
     """Print a CSV of predictions for FILE's rows, from a model that --save-models wrote to FOLDER."""
-    with stdout_kept_clear(True):
+    with stdout_kept_clear(True), warnings.catch_warnings(record=True) as notes:
         from firma_net.learning import prediction
         from firma_net.results.logs import escape_formula
 
         answers = prediction.predict(folder, file, protocol=protocol, client=client)
+    for note in notes:
+        click.echo(f"note: {plain(str(note.message))}", err=True)
     safe = [
         value if not isinstance(value, str) or value.lstrip("-").isdecimal() else escape_formula(value)
         for value in answers["prediction"]

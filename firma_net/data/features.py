@@ -5,6 +5,7 @@ A feature's encoding is a mapping that JSON can hold. Both kinds have `column`, 
 - A category has `categories`, one input for each and with null for missing, and `exact`.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,6 +96,7 @@ def encode_new_rows(cells: pd.DataFrame, point_format: bool, encoding: Encoding)
         if "categories" in own:
             names_seen = column.categories(own["exact"]) if len(column.values) else np.array([], str)
             categories, places = np.unique(names_seen, return_inverse=True)
+            _warn_of_unseen(categories.tolist(), own)
             feature = Feature(
                 column.name, (), np.append(places, -1)[column.codes], (*categories,), own["exact"]
             )
@@ -105,6 +107,17 @@ def encode_new_rows(cells: pd.DataFrame, point_format: bool, encoding: Encoding)
             feature = Feature(column.name, (), np.append(numbers, np.nan)[column.codes])
         blocks += feature.encode(own, np.arange(len(cells)))
     return np.concatenate(blocks, axis=1, dtype=np.float32)
+
+
+def _warn_of_unseen(categories: list[str], encoding: Encoding) -> None:
+    key = str if encoding["exact"] else spelling_key
+    known = [name for name in encoding["categories"] if name is not None]
+    keys = set(map(key, known))
+    if unseen := [name for name in categories if key(name) not in keys]:
+        text = (
+            f"column '{encoding['column']}' has {unseen[:5]}, which training never saw; it saw {known[:10]}"
+        )
+        warnings.warn(text, stacklevel=5)
 
 
 def needed_columns(encoding: Encoding) -> list[str]:

@@ -1,12 +1,17 @@
 """Bandwidth traces: Mahimahi's, and logs of times and rates. Both loop."""
 
 import re
+from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 from math import ceil
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from firma_net.errors import InputError
 from firma_net.network.parameters import TraceFile
@@ -28,13 +33,15 @@ _TIME_NAMES, _RATE_NAMES = "timestamp|time|t", "rate|bandwidth|throughput|uplink
 class BandwidthTrace:
     """The cumulative bytes that a link can carry from time zero on. The curve repeats."""
 
-    def __init__(self, periods: Iterable[tuple[float, float]]) -> None:
+    def __init__(self, periods: ArrayLike) -> None:
         """`periods` are consecutive (seconds, bytes that can be carried in them)."""
-        seconds, offered = zip(*periods, strict=True)
-        self._times = [0.0, *accumulate(seconds)]
-        self._bytes = [0.0, *accumulate(offered)]
+        seconds, offered = np.asarray(periods, np.float64).T
+        # As compact as numpy's arrays, and as quick to index as lists.
+        self._times, self._bytes = (
+            array("d", np.append(0, each.cumsum()).tobytes()) for each in (seconds, offered)
+        )
         self.mean_rate: float = self._bytes[-1] / self._times[-1]  # bytes a second, as are all rates here
-        self.peak_rate: float = max(size / length for size, length in zip(offered, seconds, strict=True))
+        self.peak_rate: float = float((offered / seconds).max())
 
     def bytes_by(self, time: float) -> float:
         loops, rest = divmod(time, self._times[-1])
@@ -62,11 +69,31 @@ class BandwidthTrace:
         return (self.bytes_by(now + shortest) - self.bytes_by(now)) / shortest, now + shortest
 
 
-def _interpolate(xs: list[float], ys: list[float], after: int, x: float) -> float:
+def _interpolate(xs: Sequence[float], ys: Sequence[float], after: int, x: float) -> float:
     return ys[after - 1] + (ys[after] - ys[after - 1]) * (x - xs[after - 1]) / (xs[after] - xs[after - 1])
 
 
 def read_bandwidth(file: TraceFile) -> BandwidthTrace:
+    """A file is parsed once, however many runs use it, until it changes."""
+    try:
+        status = file.path.stat()
+    except OSError as error:
+        raise InputError(f"cannot read {file.path}: {error.strerror}") from None
+    return _read_version(file, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=256)
+def _read_version(file: TraceFile, version: object) -> BandwidthTrace:
+    # Mahimahi's own files have millions of lines, and nothing but whole numbers.
+    text = read_text(file.path)
+    if not (file.unit or file.time_unit) and re.fullmatch(r"[0-9][0-9\n]*", text):
+        times = np.fromstring(text, sep="\n")
+        if np.isfinite(times[-1]) and (times[:-1] <= times[1:]).all():
+            return BandwidthTrace(_packet_periods(times))
+    return _read_table(file)
+
+
+def _read_table(file: TraceFile) -> BandwidthTrace:
     path = file.path
     rows = [(line, [cell for cell in cells if cell]) for line, cells in read_rows(path)]
     first = next((index for index, (_, cells) in enumerate(rows) if any(map(is_number, cells))), None)
@@ -85,7 +112,7 @@ def read_bandwidth(file: TraceFile) -> BandwidthTrace:
             raise InputError(f"{path}, line {line}: time goes back, from {before:g} to {time:g}")
     heading = _heading(path, rows[0][0], width)
     periods = _mahimahi(file, heading, rows, times) if width == 1 else _log(file, heading, rows, times)
-    if not any(offered for _, offered in periods):
+    if not periods[:, 1].any():
         raise InputError(f"{path} never offers any bandwidth, so nothing could be sent")
     return BandwidthTrace(periods)
 
@@ -106,7 +133,7 @@ def _heading(path: Path, first_line: int, width: int) -> list[str] | None:
 
 def _mahimahi(
     file: TraceFile, heading: list[str] | None, rows: list[NumberedRow], times: list[float]
-) -> list[tuple[float, float]]:
+) -> NDArray[np.float64]:
     path, meaning = file.path, "has one column, so it is read as Mahimahi's milliseconds"
     if file.unit or file.time_unit:
         raise InputError(f"{path} {meaning}; leave out its units, or add a column of times")
@@ -115,18 +142,21 @@ def _mahimahi(
     for (line, _), time in zip(rows, times, strict=True):
         if not time.is_integer():
             raise InputError(f"{path}, line {line}: a Mahimahi trace holds whole milliseconds, not {time:g}")
-    periods, before = [], 0.0
-    for time, packets in Counter(max(time, 1.0) for time in times).items():
-        if time - before > 1:
-            periods.append(((time - before - 1) / 1000, 0.0))
-        periods.append((0.001, packets * MAHIMAHI_PACKET))
-        before = time
-    return periods
+    return _packet_periods(np.array(times))
+
+
+def _packet_periods(milliseconds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each millisecond with packets is a period, and so is the pause before it."""
+    times, packets = np.unique(milliseconds.clip(1), return_counts=True)
+    periods = np.zeros((len(times), 2, 2))
+    periods[:, 0, 0] = (np.diff(times, prepend=0) - 1) / 1000
+    periods[:, 1, 0], periods[:, 1, 1] = 0.001, packets * MAHIMAHI_PACKET
+    return periods[periods[:, :, 0] > 0]
 
 
 def _log(
     file: TraceFile, heading: list[str] | None, rows: list[NumberedRow], times: list[float]
-) -> list[tuple[float, float]]:
+) -> NDArray[np.float64]:
     """Each rate holds until the next line's time. The last one holds as long as the one before it."""
     path = file.path
     time, rate = heading or (file.time_unit or "s", file.unit or "Mbit/s")
@@ -142,4 +172,4 @@ def _log(
     rates = [read_number(cells[1], path, f"line {line}") * bits / 8 for line, cells in rows]
     lengths = [(after - before) * seconds for before, after in pairwise(times)]
     lengths.append(next((length for length in reversed(lengths) if length), 1.0))
-    return [(length, length * rate) for length, rate in zip(lengths, rates, strict=True) if length]
+    return np.array([(length, length * rate) for length, rate in zip(lengths, rates, strict=True) if length])

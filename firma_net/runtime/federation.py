@@ -35,6 +35,8 @@ from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 from firma_net.units import format_bytes
 
+MAX_CLASS_COUNTS = 10**8
+
 
 @dataclass(frozen=True)
 class Federation:
@@ -168,6 +170,11 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     shards = load_shards(
         scenario.data, scenario.clients, scenario.seed, features=features, task=scenario.task
     )
+    if scenario.clients * len(shards.classes) > MAX_CLASS_COUNTS:
+        raise InputError(
+            f"{scenario.clients:,} clients would each count {len(shards.classes):,} classes; "
+            f"the limit for their product is {MAX_CLASS_COUNTS:,}"
+        )
     names = (*shards.names, SERVER)
     faults = Faults(
         scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability, names, scenario.seed

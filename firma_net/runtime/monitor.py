@@ -41,7 +41,7 @@ class RunMonitor:
         saves_models: bool = False,
         share: float = 1.0,
     ) -> None:
-        self.share = share
+        self.share, self._judged_rounds, self._is_past_share = share, 0, False
         self.federation, self.options, self.config = federation, options, federation.config(options)
         self.recorder = federation.recorder(options, logs, site)
         self.presence = Presence(self.recorder, self.config, federation.scenario.network.failure_timeout)
@@ -72,8 +72,14 @@ class RunMonitor:
     def is_past_share(self) -> bool:
         """Whether enough of a shortened run is over to judge it by. A warm-up says little of what follows."""
         tracker, duration = self.recorder.tracker, self.config.duration or math.inf
+        if tracker.rounds_over == self._judged_rounds:
+            return self._is_past_share
+        self._judged_rounds = rounds = tracker.rounds_over
+        if tracker.by_clock:  # its evaluations come whether or not anybody has trained
+            rounds = sum(stats.trained for stats in self.recorder.stats) // self.config.clients
         done = max(tracker.rounds_over / tracker.planned, tracker.seconds / duration)
-        return done >= self.share and tracker.rounds_over >= LEAST_ROUNDS and tracker.phase != WARM_UP
+        self._is_past_share = done >= self.share and rounds >= LEAST_ROUNDS and tracker.phase != WARM_UP
+        return self._is_past_share
 
     def _note_cut(self, event: events.CutChanged) -> None:
         if (event.number, event.active) not in self.recorder.cut_changes:

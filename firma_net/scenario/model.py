@@ -96,8 +96,11 @@ def _with_training(protocols: tuple[Options, ...], training: TrainingSettings) -
         for options in protocols
     ]
     for key in common:
-        if not any(key in own for own in taken):
-            raise ValueError(f"training.{key} would do nothing, since each entry has its own; leave one out")
+        if not any(key in keys for keys in taken):
+            own = "own steps or epochs" if key == "steps" else "own"
+            raise ValueError(
+                f"training.{key} would do nothing, since each entry has its {own}; leave one out"
+            )
     return tuple(
         options.model_validate({key: getattr(options, key) for key in options.model_fields_set} | own)
         if own

@@ -55,7 +55,8 @@ def given_spaces(protocols: Sequence[Options], vary: Overrides) -> list[Space]:
 
 
 def _tunable(options: Options) -> list[str]:
-    own = [name for name in type(options).model_fields if name not in ("name", "label")]
+    idle = ("codec", "deadline") if options.topology == "none" else ()
+    own = [name for name in type(options).model_fields if name not in ("name", "label", *idle)]
     return [*own, "epochs"] if isinstance(options, TwoPhaseOptions) else own
 
 

@@ -123,6 +123,8 @@ class Search:
                 raise RunError(f"every candidate of {options.label} failed, the first with: {error}")
             goal = self._goal if runs[0].communicates else SCORES[runs[0].metric]
             runs, kept = _best_first(runs, goal), max(least, math.ceil(part * len(left)))
+            if part and not runs[0].metrics:  # nothing tells them apart yet
+                kept = len(runs)
             if (
                 kept > 1
                 and not goal.is_cost

@@ -13,7 +13,8 @@ from firma_net.results.metrics import (
 )
 from firma_net.results.records import Run
 from firma_net.studies.grid import describe
-from firma_net.studies.verdict import Point, dominated
+from firma_net.studies.verdict import Point, at_equal_time, dominated
+from firma_net.views.budgets import runs_at
 from firma_net.views.text import listed, plain
 
 _CONSTRAINTS: dict[str, Callable[[Run], bool]] = {
@@ -28,9 +29,10 @@ def chosen_settings(point: Point) -> list[str]:
     lines = []
     for label, run in _first_runs(point).items():
         if run.tuning and run.tuning.settings:
-            edges = listed(run.tuning.at_edge)
-            remark = f". The search ended at this {edges}, so a wider range may do better" if edges else ""
-            lines.append(plain(f"{label}: {describe(run.tuning.settings)}{remark}."))
+            line = f"For {label}, the validation rows chose {describe(run.tuning.settings)}."
+            if edges := listed(run.tuning.at_edge):
+                line += f" That is at the edge of what was tried for {edges}, so a wider range may do better."
+            lines.append(plain(line))
     return lines
 
 
@@ -43,6 +45,11 @@ def recommendation(point: Point) -> list[str]:
     senders = [label for label in runs if runs[label].communicates]
     overall, words = _pick(point, senders or list(runs), goal)
     sentences = [f"Overall: {words}."]
+    if goal.is_cost and not point.verdict(goal).ranked and (scores := point.verdict(point.score).ranked):
+        sentences.append(
+            f"The best {point.score.title} was {point.score.write(next(iter(scores.values())))}. Where no "
+            "candidate reached the target, the best score chose. Try an easier target, or a longer run."
+        )
     best = overall
     for constraint, allows in _CONSTRAINTS.items() if overall else ():
         if not (allowed := [label for label in senders if allows(runs[label])]):
@@ -57,7 +64,9 @@ def recommendation(point: Point) -> list[str]:
     for label in runs if overall and senders else ():
         lead, noise = point.lead(overall or "", label, point.score)
         if label not in senders and lead.value is not None and lead.value <= noise:
-            sentences.append(f"{overall} does not clearly beat {label}, which exchanges nothing.")
+            lead, noise = point.lead(overall or "", label, point.pooled_score)
+            where = "only on the pooled test set" if (lead.value or 0) > noise else "on neither test set"
+            sentences.append(f"{overall} clearly beats {label}, which exchanges nothing, {where}.")
     return list(map(plain, [*sentences, *_front(point, senders, goal)]))
 
 
@@ -67,7 +76,12 @@ def _first_runs(point: Point) -> dict[str, Run]:
 
 def _second(point: Point, goal: Metric) -> Metric:
     """What decides between those that tie."""
-    return point.score if goal.is_cost else SECONDS
+    return point.score if goal.is_cost else BYTES if at_equal_time(runs_at(point)) else SECONDS
+
+
+def _compared(point: Point, goal: Metric) -> list[Metric]:
+    costs = (SECONDS_TO_TARGET, BYTES_TO_TARGET) if goal.is_cost else (_second(point, goal), BYTES)
+    return list(dict.fromkeys((goal, point.score, *costs)))
 
 
 def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, str]:
@@ -93,7 +107,7 @@ def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, st
 def _price(point: Point, best: str, other: str, goal: Metric) -> str:
     """What `other` gives up beside `best`, beyond the noise."""
     losses = []
-    for metric in dict.fromkeys((goal, _second(point, goal))):
+    for metric in _compared(point, goal):
         lead, noise = point.lead(best, other, metric)
         if lead.value is not None and lead.value > noise:
             write = (lambda x: f"{100 * x:.1f} points") if metric.unit == "fraction" else metric.write
@@ -103,9 +117,7 @@ def _price(point: Point, best: str, other: str, goal: Metric) -> str:
 
 
 def _front(point: Point, labels: list[str], goal: Metric) -> Iterator[str]:
-    metrics = [point.score, *((SECONDS_TO_TARGET, BYTES_TO_TARGET) if goal.is_cost else (SECONDS, BYTES))]
-    metrics += [goal] if goal not in metrics else []
-    figures = {}
+    metrics, figures = _compared(point, goal), {}
     for label in labels:
         means = [(metric, point.mean(label, metric).value) for metric in metrics]
         known = [mean if metric.lower_is_better else -mean for metric, mean in means if mean is not None]

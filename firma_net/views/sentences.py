@@ -87,7 +87,9 @@ def _on_score(point: Point) -> str:
         common = point.common_clients(runs_at(point)[0].seed)
         sentence = f"On the {counted(len(common), 'client')} in common, {sentence}"
     if set(verdict.tied) - set(senders := point.contenders(SECONDS)) and senders:
-        sentence += ", so none clearly beats training alone"
+        pooled_best = point.verdict(point.pooled_score).tied
+        only_here = pooled_best and set(pooled_best) <= set(senders)
+        sentence += f", so none clearly beats training alone{' but on the pooled test set' * bool(only_here)}"
     pooled = point.verdict(point.pooled_score).ranked
     if rivals := point.pooled_rival():
         own, other = (f"{label} {score.write(pooled[label])}" for label in rivals)
@@ -174,7 +176,8 @@ def cautions(points: Sequence[Point]) -> list[str]:
     elif untuned:
         found.append("A lead may be an untuned rate's; `firma-net tune` tests that.")
     elif one_seed and any(len(point.runs) > 1 for point in points):
-        found.append("One seed establishes no winner; `firma-net sweep --seeds 5` can.")
+        command = "tune" if points[0].first_run.tuning else "sweep"
+        found.append(f"One seed establishes no winner; `firma-net {command} --seeds 5` can.")
     return found
 
 

@@ -82,3 +82,9 @@ def test_shards_give_each_client_k_classes_and_use_every_row(clients, each):
     for train, test in zip(shards.train.rows, shards.test.rows, strict=True):
         assert len(own := set(shards.train.y[train])) == each and set(shards.test.y[test]) <= own
     assert sorted(np.concatenate(shards.train.rows)) == list(range(len(shards.train.y)))
+
+
+def test_too_many_classes_for_so_many_clients_are_refused():
+    data = {"samples_per_client": 10, "classes": 100_000}
+    with pytest.raises(firma_net.InputError, match="limit for their product"):
+        firma_net.estimate({"data": data, "clients": 20_000, "rounds": 1, "protocols": ["fedavg"]})

@@ -95,6 +95,7 @@ def test_the_command_predicts_and_names_what_it_lacks(trained, files, tmp_path):
         in predict(rows.assign(age=None, smoker="?", chol=0), "--protocol", "fedavg").output
     )
     assert "'smoker'" in predict(rows.drop(columns="smoker"), "--protocol", "fedavg").output
+    assert "has ['often'], which" in predict(rows.assign(smoker="often"), "--protocol", "fedavg").stderr
     assert "--client" in predict(rows, "--protocol", "fibfl").output
     assert "fedavg-ft" in predict(rows).output
 

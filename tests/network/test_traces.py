@@ -4,8 +4,10 @@ import pytest
 from pytest import approx
 
 from firma_net.errors import InputError
+from firma_net.network.bandwidth import read_bandwidth
 from firma_net.network.clock import Clock
 from firma_net.network.model import Network, time_transfers
+from firma_net.network.parameters import TraceFile
 from firma_net.network.settings import NetworkSettings
 
 SIZE = 1448 * 1000  # 12.112 Mbit with its headers
@@ -180,3 +182,11 @@ def test_real_traces(shared):
         assert times == approx([5000 * 12.112e6 / network.describe(node)[0] for node in clients], rel=0.05)
     nodes = {0: {"region": "ca-central-1"}, 1: {"region": "eu-west-2"}}
     assert placed(folder / "aws-rtt" / "p50.json", [(0, 1, 1, 0)], nodes=nodes) == approx([0.0398], abs=1e-4)
+
+
+def test_a_trace_is_read_again_only_once_it_has_changed(tmp_path):
+    (path := tmp_path / "link.up").write_text("1\n1\n4\n")
+    first = read_bandwidth(TraceFile(path))
+    assert read_bandwidth(TraceFile(path)) is first and first.mean_rate == 3 * 1500 / 0.004
+    path.write_text("# the same, as typed\n1\n 1\n4\n8\n")
+    assert read_bandwidth(TraceFile(path)).mean_rate == 4 * 1500 / 0.008

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from firma_net.data.load import load_shards
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.draft import load_scenario
+from firma_net.studies.verdict import group
+from firma_net.views.recommendation import recommendation
 
 SMALL = {"clients": 3, "rounds": 6, "data": {"samples": 300}, "model": {"hidden": [16]}}
 
@@ -116,3 +119,23 @@ def test_bad_input_is_refused_and_nothing_is_written(tmp_path, given, message):
     with pytest.raises(InputError, match=message):
         firma_net.tune(SMALL, **given, out=tmp_path / "out", workers=0)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_short_run_by_the_clock_lasts_until_clients_have_trained(tmp_path):
+    slow = {"rounds": None, "duration": "4 s", "compute": {"speed": "2 MFLOP/s"}, "protocols": ["fedbuff"]}
+    firma_net.tune(SMALL | slow, seeds=1, out=tmp_path, workers=0)
+    search = pd.read_csv(tmp_path / "search.csv")
+    assert search.accuracy.notna().all() and 4 < search.rounds[0] < 20
+
+
+def test_of_a_tie_it_recommends_one_that_is_clearly_faster_or_else_the_best_mean(tuned):
+    first = tuned[0].runs[0]
+
+    def advice(seconds):
+        last = first.history[-1]
+        worse = replace(last, metrics={"accuracy": last.accuracy - 0.01})
+        rival = replace(first, label="rival", simulated_seconds=seconds, history=(worse,))
+        return recommendation(group([first, rival])[0])[0]
+
+    assert advice(first.simulated_seconds * 0.95).startswith("Overall: fedavg")
+    assert advice(first.simulated_seconds * 0.5).startswith("Overall: rival")

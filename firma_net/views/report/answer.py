@@ -16,7 +16,7 @@ from firma_net.views.text import counted, listed, plain
 
 LISTED_BREAK_EVENS = 3  # for each metric
 _WITH_NO_LEADER = {
-    "tie": "the best tie within the noise",
+    "tie": "the best are tied within the noise",
     "trivial": "{} does as well",
     "none": "there is nothing to compare",
     "out of time": "the best run out of time",

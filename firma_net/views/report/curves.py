@@ -206,7 +206,10 @@ def frontier(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]
         linear = axes.get_xscale() == "linear", axes.get_yscale() == "linear" and y.is_cost
         axes.update_datalim([(0, 0)], *linear)
         axes.margins(0.08)
-    entries = style.legend_entries((styles[label] for label in (*means, *alone)), lines=False)
+    entries = style.legend_entries((styles[label] for label in means), lines=False)
+    entries += [
+        (Line2D([], [], **styles[label].line | {"marker": ""}), styles[label].name) for label in alone
+    ]
     if behind:
         hollow = Line2D([], [], color=style.INK, marker="o", mfc="white", linestyle="none")
         entries.append((hollow, "hollow: off the frontier"))

@@ -40,7 +40,7 @@ def site_table(point: Point) -> SiteTable | None:
             cells = [
                 "–" if mean is None else score.write(mean) for score, mean in zip(scores, means, strict=True)
             ]
-            sizes = f"{site.train_samples:,} + {site.test_samples:,}"
+            sizes = f"{site.train_samples:,} + {site.test_samples:,}{' central' * first.test_is_central}"
             block.append(
                 SiteRow("" if block else plain(site.node), "" if block else sizes, plain(label), cells)
             )

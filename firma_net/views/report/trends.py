@@ -93,8 +93,8 @@ def _trend(
     if any(crossings):
         entries.append((Line2D([], [], **strip.BREAK_EVEN), "break-even"))
         caption += " A bar spans where a break-even may lie, in the colours of who leads on either side."
-    if (total := sum(count for _, count in found)) > (marked := sum(map(len, crossings))):
-        caption += f" Of {total:,} break-evens, {marked} are marked, at which the best changes."
+    if (total := sum(count for _, count in found)) > sum(map(len, crossings)):
+        caption += f" Of the {total:,} break-evens, only those at which the best protocol changes are marked."
     if reasons := dict.fromkeys(why for m in means if m.value is None for why in m.missing or ["not run"]):
         entries.append((Line2D([], [], color=style.INK, **strip.GAP), " or ".join(reasons)))
         caption += " A cross means that some seed has no figure there."

@@ -174,9 +174,10 @@ def _score_row(
 def _by_site(runs: Sequence[Run], score: Metric) -> list[ComparisonRow]:
     if not runs[0].has_named_sites or not 1 < len(runs[0].clients) <= MAX_SITES:
         return []
+    whose = "model of" if runs[0].test_is_central else "at"
     return [
         _score_row(
-            f"  at {shorten(plain(same[0].node), WIDEST_LABEL)}",
+            f"  {whose} {shorten(plain(same[0].node), WIDEST_LABEL)}",
             score,
             (c.metrics.get(score.figure) for c in same),
             1,

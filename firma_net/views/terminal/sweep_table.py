@@ -50,7 +50,7 @@ def _print_tuning(console: Console, results: StudyResults) -> None:
     if results.runs[0].tuning and not results.interrupted:
         (point,) = group(results.runs)
         for heading, write in (
-            ("Chosen on validation rows", chosen_settings),
+            ("Settings", chosen_settings),
             ("Recommendation", recommendation),
         ):
             _print_heading(console, heading)
