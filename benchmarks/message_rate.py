@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from firma_net import estimate
 
-MESSAGES = 200_000
+MESSAGES = 40_000
 
 
 def scenario(protocol, nodes, rounds):

@@ -130,7 +130,7 @@ def _curves(
         for label in xs:
             curve = means[label]
             if label in silent:
-                axes.axhline(curve[-1].value or 0, 0.03, 0.97, markevery=[0], **styles[label].line)
+                axes.axhline(curve[-1].value or 0, **styles[label].level)
             else:
                 draw_means(axes, xs[label], curve, styles[label])
         if (target := point.first_run.target) is not None and point.first_run.target_metric == score.figure:
@@ -201,15 +201,13 @@ def frontier(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]
             place, errors = (values[label][x], values[label][y]), (own[y].margin, own[x].margin)
             axes.errorbar(*place, *errors, **styles[label].mark, ms=6, mfc=fill, mew=1.1, elinewidth=0.8)
         for label, value in alone.items() if y is score else ():
-            axes.axhline(value or 0, 0.03, 0.97, markevery=[0], **styles[label].line)
+            axes.axhline(value or 0, **styles[label].level)
         # Linear cost axes start at zero, so that a small gap does not seem large.
         linear = axes.get_xscale() == "linear", axes.get_yscale() == "linear" and y.is_cost
         axes.update_datalim([(0, 0)], *linear)
         axes.margins(0.08)
     entries = style.legend_entries((styles[label] for label in means), lines=False)
-    entries += [
-        (Line2D([], [], **styles[label].line | {"marker": ""}), styles[label].name) for label in alone
-    ]
+    entries += [(Line2D([], [], **styles[label].level), styles[label].name) for label in alone]
     if behind:
         hollow = Line2D([], [], color=style.INK, marker="o", mfc="white", linestyle="none")
         entries.append((hollow, "hollow: off the frontier"))

@@ -87,6 +87,11 @@ class ProtocolStyle:
         return {"color": self.colour, "marker": self.marker, "linestyle": (0, self.dashes)}
 
     @property
+    def level(self) -> dict[str, Any]:
+        """For a line with no place along the axis, where a marker would suggest one."""
+        return self.line | {"marker": ""}
+
+    @property
     def mark(self) -> dict[str, Any]:
         return self.line | {"linestyle": "none"}
 
