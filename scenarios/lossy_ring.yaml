@@ -42,4 +42,4 @@ compute:
   server: workstation
 
 dropouts:
-  - {node: 2, at: 6 s, duration: 8 s}   # the ring closes around it, and takes it back
+  - {node: 2, at: 2 s, duration: 8 s}   # the ring closes around it, and takes it back

@@ -126,7 +126,7 @@ class GraphOptions(RingOptions):
             moduli, influence = np.abs(np.linalg.eigvalsh(matrix)).round(12), matrix.ravel()
             retention = kept = matrix.diagonal().mean()
         spectrum = Spectrum(float(np.sort(moduli)[-2]), float(influence.min()), float(kept))
-        return [Mixing(1, float(retention), steps, name, True, spectrum)]
+        return [Mixing(1, float(retention), steps, name, not self.asynchronous, spectrum)]
 
 
 def metropolis(degree: float, other_degree: float) -> float:

@@ -9,11 +9,14 @@ import pytest
 import torch
 from click.testing import CliRunner
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import firma_net
 from firma_net import InputError
 from firma_net.cli import main
+from firma_net.data.load import load_shards
+from firma_net.scenario.draft import load_scenario
 
 
 def patients(rows, seed):
@@ -179,3 +182,17 @@ def test_estimate_gives_the_times_and_bytes_of_simulate(files, task):
 def test_what_does_not_suit_the_task_is_refused(files, task, change, message):
     with pytest.raises(InputError, match=message):
         firma_net.simulate(scenario(files, task), change, workers=0)
+
+
+def test_fedavg_matches_a_pooled_logistic_regression_on_real_hospitals(shared):
+    data = {
+        "source": shared / "data/tables/heart-disease-4sites.csv",
+        "label": "num",
+        "client_column": "site",
+    }
+    data |= {"label_groups": {"no": 0, "yes": [1, 2, 3, 4]}, "missing": {"chol": 0}}
+    given = {"data": data, "metric": "auc", "model": {"hidden": []}, "protocols": ["fedavg"]}
+    (run,), shards = firma_net.simulate(given, workers=0).runs, load_shards(load_scenario(given).data, 4, 0)
+    pooled = LogisticRegression(max_iter=1000).fit(shards.train.x, shards.train.y)
+    expected = metrics.roc_auc_score(shards.test.y, pooled.decision_function(shards.test.x))
+    assert run.pooled_metrics["auc"] == pytest.approx(expected, abs=0.03)

@@ -69,6 +69,9 @@ def test_the_sites_results_add_up_to_the_simulation(federate, tmp_path):
     one, other = (torch.load(tmp_path / name / "model-1.pt", weights_only=True) for name in "01")
     same = [torch.equal(one[key], other[key]) for key in one]
     assert same == [True] * (len(same) - 2) + [False] * 2
+    blank = np.zeros((2, 64), np.float32)
+    first, second = (firma_net.predict(tmp_path / name, blank, protocol="fedrep") for name in "01")
+    assert first.shape == (2, 11) and not first.equals(second)
 
 
 def test_sites_with_only_their_own_rows_learn_what_the_joint_data_teach(federate, tmp_path):
