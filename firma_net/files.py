@@ -59,3 +59,9 @@ def make_numbered_folder(wanted: Path) -> Path:
 def files_of(path: Path) -> list[Path]:
     """The file itself, or all the files below a folder."""
     return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+
+
+def version_of(path: Path) -> tuple[int, int, int]:
+    """It changes whenever the file does, so a cache can hold it in its key."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

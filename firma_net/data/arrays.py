@@ -22,18 +22,16 @@ from firma_net.errors import InputError
 from firma_net.units import format_bytes
 
 KEYS = ("x_train", "y_train", "x_test", "y_test", "client_train", "client_test")
-INPUT_NAMES = (
-    "input_names"  # of a model's keyword arguments, which are stacked along each sample's first axis
-)
+# The key of a model's keyword arguments, which are stacked along each sample's first axis.
+INPUT_NAMES = "input_names"
 
 
 def standard_keys(names: Collection[str], where: str) -> dict[str, str]:
     """Maps each standard key to its name in `names`. Others are ignored, unless they look like a typo."""
     found: dict[str, str] = {}
     for name in names:
-        if (key := name.lower().removesuffix(".npy")) in (*KEYS, INPUT_NAMES) and found.setdefault(
-            key, name
-        ) != name:
+        key = name.lower().removesuffix(".npy")
+        if key in (*KEYS, INPUT_NAMES) and found.setdefault(key, name) != name:
             raise InputError(f"{where} holds {key} twice: as '{found[key]}' and as '{name}'")
     absent = [key for key in KEYS if key not in found]
     for name in sorted(set(names) - set(found.values())):

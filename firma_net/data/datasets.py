@@ -1,9 +1,6 @@
 """Map-style Datasets whose items differ each time that they are read, as under a random transform."""
 
-import random
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,22 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.data.shards import Rows
+from firma_net.streams import seeded_globals
 
 PROBES = 32  # items that are read twice; a transform may leave most as they are
-
-
-@contextmanager
-def seeded_transforms(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and puts them back afterwards. torch's matters only if it is loaded."""
-    with ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
-        random.seed(seed)
-        np.random.seed(seed)
-        if torch := sys.modules.get("torch"):
-            undo.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.default_generator.manual_seed(seed)
-        yield
 
 
 @dataclass(frozen=True)
@@ -47,5 +31,5 @@ class RandomDatasets:
 
     def differ_from(self, x: NDArray[Any]) -> bool:
         rows = np.linspace(0, len(x) - 1, PROBES).astype(np.int64)
-        with seeded_transforms(1):
+        with seeded_globals(1):
             return not np.array_equal(self.read(rows).ravel(), x[rows].ravel())

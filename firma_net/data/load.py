@@ -15,6 +15,7 @@ from firma_net.data.sampling import hold_out, subsample
 from firma_net.data.settings import DIGITS, TEST_SHARE, DataSettings
 from firma_net.data.shards import Shards, Split, TaskName
 from firma_net.errors import InputError
+from firma_net.files import version_of
 from firma_net.streams import derive_seed
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ def load_shards(
     if settings.source is None:
         return _placeholder_shards(settings, clients, task)
     if settings.tables:
-        pool = _table(settings).encode(_select(_table(settings).pool(task), settings, seed))
+        table = _table(settings)
+        pool = table.encode(_select(table.pool(task), settings, seed))
     elif arrays := settings.arrays:
         pool = _select(arrays.pool(features, task), settings, seed)
     elif settings.source == DIGITS:
@@ -92,7 +94,7 @@ def _hash_file(path: Path) -> bytes:
 
 
 def _file_versions(files: tuple[Path, ...]) -> object:
-    return tuple((status.st_size, status.st_ctime_ns, status.st_mtime_ns) for status in map(Path.stat, files))
+    return tuple(map(version_of, files))
 
 
 @lru_cache(maxsize=8)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firma_net.data.arrays import INPUT_NAMES, ArraysInMemory
-from firma_net.data.datasets import RandomDatasets, seeded_transforms
+from firma_net.data.datasets import RandomDatasets
+from firma_net.streams import seeded_globals
 
 LabelledArrays = tuple[NDArray[Any], NDArray[Any] | None]
 LABEL_KEYS = ("labels", "label")  # of an item that is a dict, as in Hugging Face's data sets
@@ -90,7 +91,7 @@ class _Reader:
 
     def pair(self, data: Any, where: str) -> LabelledArrays:
         if _is_dataset(data):
-            with seeded_transforms(0):
+            with seeded_globals(0):
                 items = [data[index] for index in range(len(data))]
             if not all(
                 isinstance(i, Mapping) or (isinstance(i, list | tuple) and len(i) == 2) for i in items

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import random
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -18,6 +16,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from firma_net.errors import InputError, RunError
 from firma_net.learning.builtin import layers
 from firma_net.learning.settings import Factory, ModelSettings, name_of
+from firma_net.streams import seeded_globals
 from firma_net.user_code import load_function
 
 _GLOBAL_GENERATORS = threading.RLock()
@@ -35,19 +34,10 @@ _ARGUMENTS = {
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators that a model may draw from, and put the host's back afterwards."""
-    with _GLOBAL_GENERATORS:
-        before = torch.get_rng_state(), np.random.get_state(), random.getstate()
-        torch.default_generator.manual_seed(seed)
+    with _GLOBAL_GENERATORS, seeded_globals(seed):
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.manual_seed_all(seed)
-        np.random.seed(seed % 2**32)
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            torch.set_rng_state(before[0])
-            np.random.set_state(before[1])
-            random.setstate(before[2])
+        yield
 
 
 @contextmanager

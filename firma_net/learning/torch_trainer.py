@@ -59,9 +59,8 @@ class TorchTrainer:
         self, clients: Sequence[int], weights: Weights, *, tuning: Phase | None = None, pooled: bool = False
     ) -> Future[list[Scores]]:
         copies = 1
-        if (
-            pooled or self._shards.test_is_central
-        ) and not tuning:  # all clients would get the same result, so one is evaluated
+        same_rows = pooled or self._shards.test_is_central
+        if same_rows and not tuning:  # all clients would get the same result, so one is evaluated
             clients, copies = clients[:1], len(clients)
         size = min(len(clients) // (2 * self._pool.size) + 1, MAX_CLIENTS_PER_JOB)
         train, test, fill, parts = self._shards.train, self._shards.test, self._filler(weights), []

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from firma_net.errors import InputError
+from firma_net.files import version_of
 from firma_net.network.parameters import TraceFile
 from firma_net.network.rows import (
     NumberedRow,
@@ -76,10 +77,10 @@ def _interpolate(xs: Sequence[float], ys: Sequence[float], after: int, x: float)
 def read_bandwidth(file: TraceFile) -> BandwidthTrace:
     """A file is parsed once, however many runs use it, until it changes."""
     try:
-        status = file.path.stat()
+        version = version_of(file.path)
     except OSError as error:
         raise InputError(f"cannot read {file.path}: {error.strerror}") from None
-    return _read_version(file, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return _read_version(file, version)
 
 
 @lru_cache(maxsize=256)

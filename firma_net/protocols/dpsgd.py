@@ -30,8 +30,7 @@ async def dpsgd(node: Node, options: DpsgdOptions) -> None:
             hop = (round - 1) % len(sources)
             graph.restrict([sources[hop]], [targets[hop]])
         mixed = own = node.shared
-        for message in (
-            await graph.exchange(own, degree=degree)
-        ).values():  # an absent one's share stays here
+        heard = await graph.exchange(own, degree=degree)
+        for message in heard.values():  # an absent one's share stays here
             mixed = mixed + (message[WEIGHTS] - own) * metropolis(degree, message["degree"])
         node.shared = mixed

@@ -27,9 +27,8 @@ from firma_net.streams import derive_seed
 NAMED = ("ring", "torus", "exponential", "complete")
 MAX_SPECTRUM = 2000  # clients; the eigenvalues take time with their cube
 Edges = tuple[tuple[str, ...], ...]
-GraphSpec = (
-    Literal["ring", "torus", "exponential", "complete"] | int | Edges
-)  # a number is a random graph's degree
+# A number is a random graph's degree.
+GraphSpec = Literal["ring", "torus", "exponential", "complete"] | int | Edges
 
 _as_edges = TypeAdapter(tuple[NodePair, ...])
 
@@ -114,12 +113,8 @@ class GraphOptions(RingOptions):
             moduli = np.abs(np.fft.fft(influence)).round(12) ** (1 / steps)
             retention, kept = 0.5, influence[0]
         else:
-            neighbours, matrix, name, steps = (
-                self.neighbours(config),
-                np.zeros((clients, clients)),
-                "metropolis",
-                1,
-            )
+            name, steps = "metropolis", 1
+            neighbours, matrix = self.neighbours(config), np.zeros((clients, clients))
             for client, own in enumerate(neighbours):
                 matrix[client, own] = [metropolis(len(own), len(neighbours[other])) for other in own]
             np.fill_diagonal(matrix, 1 - matrix.sum(axis=1))

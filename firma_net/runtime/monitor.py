@@ -69,6 +69,11 @@ class RunMonitor:
             listen(events.RoundEnded, self._evaluate)
             listen(events.RoundsSkipped, self._evaluate)
 
+    @property
+    def awaits_downloads(self) -> bool:
+        """Whether the run lasts until what a server sent at the end of its last round has arrived."""
+        return self.config.topology.has_server and not self.options.asynchronous
+
     def is_past_share(self) -> bool:
         """Whether enough of a shortened run is over to judge it by. A warm-up says little of what follows."""
         tracker, duration = self.recorder.tracker, self.config.duration or math.inf
@@ -121,9 +126,7 @@ class RunMonitor:
             if self._evaluator and self._site is None:
                 pooled = self._evaluator.pooled_scores(tracker.scores)
         if len(tracker.scored) >= tracker.planned or (not reason and tracker.by_clock and tracker.scored):
-            # What a server sends at the end of its last round arrives after that round.
-            awaits_downloads = self.config.topology.has_server and not self.options.asynchronous
-            end = max(tracker.seconds, self.recorder.last_download if awaits_downloads else 0)
+            end = max(tracker.seconds, self.recorder.last_download if self.awaits_downloads else 0)
             return self.recorder.finish(min(end, self.config.duration or math.inf), None, pooled)
         if reason == OUT_OF_TIME and self.config.duration:
             return self.recorder.finish(self.config.duration, None, pooled)

@@ -6,7 +6,7 @@ from pathlib import Path
 from firma_net.results.folder import Results
 from firma_net.scenario.draft import Overrides, Source, load_scenario
 from firma_net.studies.comparison import compare
-from firma_net.studies.findings import Failure, StudyResults
+from firma_net.studies.findings import Failure, StudyResults, whole
 
 
 def simulate(
@@ -24,14 +24,14 @@ def simulate(
     folder. Each run is stored there as it ends, and the same call goes on after a failure or Ctrl-C.
     """
     checked, folder = load_scenario(scenario, overrides), Path(out) if out else None
-    return _whole(
+    return whole(
         compare(checked, training=True, out=folder, workers=workers, device=device, save_models=save_models)
     )
 
 
 def estimate(scenario: Source, overrides: Overrides = (), *, out: str | Path | None = None) -> StudyResults:
     """The times and bytes of `simulate`, with no training. There are no scores."""
-    return _whole(compare(load_scenario(scenario, overrides), training=False, out=Path(out) if out else None))
+    return whole(compare(load_scenario(scenario, overrides), training=False, out=Path(out) if out else None))
 
 
 def load(folder: str | Path) -> StudyResults:
@@ -42,9 +42,3 @@ def load(folder: str | Path) -> StudyResults:
     failures = tuple(Failure(**failure) for failure in summary.get("failures", ()))
     planned = summary.get("planned_runs", len(results.runs))
     return StudyResults(**vars(results), failures=failures, planned_runs=planned)
-
-
-def _whole(results: StudyResults) -> StudyResults:
-    if results.interrupted:  # a script's loop must stop, and not go on with half a run for a whole one
-        raise KeyboardInterrupt
-    return results

@@ -1,5 +1,6 @@
 """The results of a comparison or a sweep: its runs, those that failed, and the verdicts."""
 
+import warnings
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
@@ -94,3 +95,12 @@ def _break_even(found: BreakEven) -> dict[str, Any]:
     ]
     pair = {"key": found.axis.key, "metric": found.metric.name, "first": found.first, "second": found.second}
     return pair | {"crossings": crossings, "sentence": found.sentence()}
+
+
+def whole(results: StudyResults) -> StudyResults:
+    if results.interrupted:  # a script must not mistake partial results for whole ones
+        raise KeyboardInterrupt
+    if failures := results.failures:
+        text = f"{len(failures)} of {results.planned_runs} runs failed, the first with: {failures[0].error}"
+        warnings.warn(text, RuntimeWarning, stacklevel=3)
+    return results

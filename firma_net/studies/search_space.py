@@ -79,8 +79,12 @@ def at_edge(space: Space, settings: Settings) -> tuple[str, ...]:
         key
         for key, values in space.items()
         if len(values) > 2 and all(type(value) in (int, float) for value in values)
-        if settings[key] == max(values) or (settings[key] == min(values) and repr(settings[key]) not in "0 1")
+        if settings[key] == max(values) or (settings[key] == min(values) and not _is_least(settings[key]))
     )
+
+
+def _is_least(value: float) -> bool:
+    return type(value) is int and value in (0, 1)
 
 
 def labels(protocols: Sequence[Options], chosen: Sequence[Settings]) -> list[str]:

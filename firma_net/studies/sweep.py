@@ -1,7 +1,6 @@
 """Runs a sweep: a scenario's protocols at every point of a grid, with several seeds."""
 
 import contextlib
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario
 from firma_net.studies.executor import LocalExecutor
-from firma_net.studies.findings import StudyResults
+from firma_net.studies.findings import StudyResults, whole
 from firma_net.studies.grid import Grid, Varied, check_each, plan
 from firma_net.studies.progress import SweepProgress
 from firma_net.studies.scheduler import Executor, Scheduler
@@ -42,15 +41,6 @@ def sweep(
     return whole(
         run_sweep(grid, training=training, out=folder, workers=workers, device=device, cluster=cluster)
     )
-
-
-def whole(results: StudyResults) -> StudyResults:
-    if results.interrupted:  # a script must not mistake a partial sweep for a whole one
-        raise KeyboardInterrupt
-    if failures := results.failures:
-        text = f"{len(failures)} of {results.planned_runs} runs failed, the first with: {failures[0].error}"
-        warnings.warn(text, RuntimeWarning, stacklevel=3)
-    return results
 
 
 def run_sweep(

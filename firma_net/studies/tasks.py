@@ -13,6 +13,7 @@ from typing import Any
 from firma_net.data.load import fingerprint
 from firma_net.data.settings import DataSettings
 from firma_net.errors import InputError
+from firma_net.files import version_of
 from firma_net.protocols.options import Options
 from firma_net.results.records import Run, Tuning
 from firma_net.scenario.model import PRESENTATION, Scenario
@@ -90,8 +91,7 @@ class Hashes:
 
     def _file(self, path: Path) -> str:
         try:
-            status = path.stat()
-            stamp = path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            stamp = path, version_of(path)
             if stamp not in self._known:
                 with path.open("rb") as file:
                     self._known[stamp] = hashlib.file_digest(file, "sha256").hexdigest()

@@ -19,11 +19,11 @@ from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario, SweepSettings
 from firma_net.settings import nearest
 from firma_net.studies import search_space
-from firma_net.studies.findings import StudyResults
+from firma_net.studies.findings import StudyResults, whole
 from firma_net.studies.grid import Grid, check_each
 from firma_net.studies.intervals import sampling_margin
 from firma_net.studies.progress import SweepProgress
-from firma_net.studies.sweep import Sweeper, whole
+from firma_net.studies.sweep import Sweeper
 
 GOALS = {"time": metrics.SECONDS_TO_TARGET, "bytes": metrics.BYTES_TO_TARGET, "cost": metrics.COST_TO_TARGET}
 DEFAULT_SEEDS = 3

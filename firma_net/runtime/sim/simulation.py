@@ -83,11 +83,10 @@ class Simulation:
         for runner in self.runners:
             self._tasks.append(self._loop.create_task(runner.run()))
             self._tasks[-1].add_done_callback(self._task_ended)
-        awaits_downloads = self.runners[-1].node.is_server and not self._options.asynchronous
         try:
             if not self._loop.run_until(lambda: recorder.tracker.complete or self._over or stopping()):
                 self._explain_standstill()
-            elif awaits_downloads and not (self._reason or self._error or stopping()):
+            elif self._monitor.awaits_downloads and not (self._reason or self._error or stopping()):
                 self._finish_downloads()
         except Exception as error:
             if isinstance(error, OSError | RunError) or self._options.name in BUILT_IN:
