@@ -45,7 +45,7 @@ class Link(SharedLink):
         if trace:
             first, last = self._real_time(first, now), self._real_time(last, now)
         burst.span = last - first
-        return max(first, now + self._standing_delay()) if self.flows else first
+        return self._behind_flows(first, now) if self.flows else first
 
     def enqueue_acks(self, now: float, count: int) -> float:
         """Returns when the first acknowledgement of `count` segments has crossed the link."""
@@ -56,7 +56,7 @@ class Link(SharedLink):
             self._free_at += count * HEADER / 2 / self._burst_rate
             self._accepted += count * HEADER / 2
             leaves = self._real_time(start, now) if self.trace else start
-        return max(leaves, now + self._standing_delay()) if self.flows else leaves
+        return self._behind_flows(leaves, now) if self.flows else leaves
 
     def _serve(
         self, first: float, last: float, burst: Burst, each: float, connection: object
@@ -78,11 +78,13 @@ class Link(SharedLink):
     def _rate_beside_flows(self) -> float:
         """Bursts get the spare capacity, or else an equal share for each of their connections."""
         senders = self.senders or 1
-        return self.rate * max(1 - self.load / self.capacity, senders / (senders + len(self.flows)))
+        spare, equal = 1 - self.load / self.capacity, senders / (senders + len(self.flows))
+        return self.rate * (spare if spare > equal else equal)
 
-    def _standing_delay(self) -> float:
+    def _behind_flows(self, leaves: float, now: float) -> float:
         """Flows that fill the link keep its queue between a back-off's worth of full, and full."""
-        return self.depth * BACK_OFF if self.load > 0.999 * self.capacity else 0.0
+        earliest = now + self.depth * BACK_OFF if self.load > 0.999 * self.capacity else now
+        return leaves if leaves > earliest else earliest
 
     def release(self, connection: object) -> None:
         self.senders -= 1

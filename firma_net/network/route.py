@@ -48,6 +48,11 @@ class Route:
         self.busy = False  # whether the links count it among their senders
         self._last_ack: Burst | None = None
 
+    @property
+    def is_two_way(self) -> bool:
+        """Whether data now flows on the links that its acknowledgements take."""
+        return any(link.senders or link.flows for link in self.back.links)
+
     def send(self, now: float, part: Part, count: int, span: float, longest: float) -> None:
         """On its way, the burst is cut into pieces of `longest` seconds, or as long as a queue is deep."""
         if not self.busy:
@@ -137,15 +142,16 @@ class Route:
         now, back = self._clock.now, self.back
         if time < now:
             time = now
-        for hop in range(burst.hop, len(back.links)):
-            link = back.links[hop]
+        hop = burst.hop
+        for link in back.links[hop:] if hop else back.links:
             if (link.senders or link.flows) and link.delays_acks:
                 if time - now > self.depth / 4:  # too far ahead for the queue's length to be known
                     burst.hop = hop
                     self._clock.call_at(time, self._return, burst)
                     return
                 time += link.enqueue_acks(now, burst.count) - now
-            if hop + 1 == back.near_links:
+            hop += 1
+            if hop == back.near_links:
                 time += back.latency
         self._clock.call_at(time, self._acknowledge, burst)
 

@@ -5,10 +5,10 @@ rates in segments a second.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import islice
 from math import log1p, sqrt
-from typing import NamedTuple
 
 from firma_net.network.tcp import BACK_OFF, CUBIC_C, MAX_TIMEOUT, MIN_TIMEOUT, RENO_GROWTH
 from firma_net.streams import stream
@@ -18,7 +18,8 @@ SAMPLED_LOSSES = 96  # in one stretch; the rest of it goes at the sawtooth's mea
 SAWTOOTH_SPREAD, RANDOM_LOSS_SPREAD = 0.1, 0.3
 
 
-class Sawtooth(NamedTuple):
+@dataclass(frozen=True)
+class Sawtooth:
     round_trip: float
     loss: float
     rate: float  # of the slowest link
@@ -28,7 +29,7 @@ class Sawtooth(NamedTuple):
     def run(self, window: float, segments: int, gaps: Iterator[int]) -> tuple[float, int, float]:
         """The seconds that `segments` take, the segments that are lost, and the final window."""
         if not self.loss:
-            return segments / self._usable_rate(), 0, self._ceiling()
+            return segments / self._usable_rate, 0, self._ceiling
         sampled: list[int] = []
         left = segments
         for gap in islice(gaps, SAMPLED_LOSSES):
@@ -56,11 +57,13 @@ class Sawtooth(NamedTuple):
         return 1 - (1 - unequal) * (1 - full / (2 * window + full) / senders)
 
     def _mean_window(self) -> float:
-        return sqrt(3 * self._growth() / self.loss)
+        return sqrt(3 * self._growth / self.loss)
 
+    @cached_property
     def _ceiling(self) -> float:
         return min(self.rate * self.round_trip + self.queue, self.limit)
 
+    @cached_property
     def _usable_rate(self) -> float:
         """A shallow queue runs empty after each back-off, and a deep one hides it."""
         if not self.round_trip:
@@ -74,22 +77,26 @@ class Sawtooth(NamedTuple):
 
     def _sum(self, window: float, gaps: Iterable[int], tail: int) -> tuple[float, float]:
         """Each gap ends with a lost segment, and `tail` segments follow the last."""
-        rate, ceiling, growth = self._usable_rate(), max(self._ceiling(), 2.0), self._growth()
+        rate, ceiling, growth = self._usable_rate, max(self._ceiling, 2.0), self._growth
         round_trip = self.round_trip + 2 / rate  # an acknowledgement waits for two whole segments
         full = rate * round_trip
         seconds = in_recovery = 0.0
         timeouts = 0
         window = min(window, ceiling)
         for gap in (*gaps, -tail):
-            count = abs(gap)
+            count = gap if gap > 0 else -gap
             # The window stands still for a flight after a back-off, and losses in that flight cost no more.
-            flat = min(in_recovery, count)
-            seconds += flat * round_trip / min(window, full)
+            flat = in_recovery if in_recovery < count else count
             grown = sqrt(window * window + 2 * growth * (count - flat))
-            rounds = (min(grown, full) - window) / growth if window < full else 0.0
-            rest = count - flat - rounds * (window + min(grown, full)) / 2
-            seconds += rounds * round_trip + rest / rate
-            window, in_recovery = min(grown, ceiling), in_recovery - flat
+            if window < full:
+                top = grown if grown < full else full
+                below_full = (top * top - window * window) / (2 * growth)
+                # Only whole segments are sent, so a growing window carries half a segment less than its size.
+                seconds += round_trip * (flat / window + 2 * below_full / (window + top - 1))
+                seconds += (count - flat - below_full) / rate
+            else:
+                seconds += count / rate
+            window, in_recovery = grown if grown < ceiling else ceiling, in_recovery - flat
             if gap <= 0:
                 break
             if gap == 1 and window < 4:  # no later segment shows the loss
@@ -99,9 +106,10 @@ class Sawtooth(NamedTuple):
                 timeouts = 0
             if not in_recovery:
                 in_recovery = window
-                window = max(window * BACK_OFF // 1, 2.0)
+                window = window * BACK_OFF // 1 if window > 3 else 2.0
         return seconds, window
 
+    @cached_property
     def _growth(self) -> float:
         """The window's growth in segments a round trip.
 

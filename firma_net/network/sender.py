@@ -6,6 +6,7 @@ link, and no events in between.
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from firma_net.network.sharing import Flow
 from firma_net.network.tcp import (
     HEADER,
     HYSTART_DELAYS,
+    INITIAL_WINDOW,
     MAX_TIMEOUT,
     MIN_TIMEOUT,
     PACKET,
@@ -30,9 +32,15 @@ BURSTS_A_ROUND_TRIP = 4  # the least, while a connection keeps its path busy
 SETTLING_BACK_OFFS = 2
 STANDING_QUEUE = 0.25  # of the path's own round trip
 STRETCH_WINDOWS = 24  # the least that a steady stretch carries
+# A path is loss-limited if random loss holds the window near its initial size, and the path has room for
+# many such windows. Slow start and queues then hardly matter, so an idle window stays settled.
+LIMITING_LOSS, ROOMY_PATH = 0.008, 6 * INITIAL_WINDOW
+LOSS_LIMITED_STRETCH_WINDOWS = 8
 # After so many timeouts in a row, the probe included, the rest is a stretch too. The link then has more
 # senders than its queue has places. Real ones drift apart and keep it full, while ours would retry in step.
 CROWDED_TIMEOUTS = 2
+
+_sawtooth = lru_cache(maxsize=4096)(Sawtooth)  # like messages on like paths share what it has worked out
 
 
 class Stretch(NamedTuple):
@@ -46,9 +54,10 @@ class Stretch(NamedTuple):
 
 class Sender:
     __slots__ = (
-        "_back_offs", "_backed_off_at", "_base_round_trip", "_clock", "_in_flight", "_last_acked",
-        "_last_sent", "_limit", "_most_in_flight", "_on_progress", "_parts", "_recovering", "_round_trip",
-        "_route", "_settled", "_stretch", "_timeouts", "_timer", "_unnoticed", "_window", "_window_limited",
+        "_back_offs", "_backed_off_at", "_base_round_trip", "_bottleneck", "_clock", "_in_flight",
+        "_last_acked", "_last_sent", "_limit", "_loss_limited", "_most_in_flight", "_on_progress", "_parts",
+        "_recovering", "_round_trip", "_route", "_settled", "_stretch", "_stretch_windows", "_timeouts",
+        "_timer", "_unnoticed", "_window", "_window_limited",
     )  # fmt: skip
 
     def __init__(
@@ -65,6 +74,10 @@ class Sender:
         self._route = Route(clock, path, back, gaps, self._deliver, self._acknowledge)
         self._limit = max(window_bytes / SEGMENT, 1.0)
         self._base_round_trip = path.latency + back.latency
+        self._bottleneck = min(path.links, key=lambda link: link.peak_rate)
+        holds = self._bottleneck.rate * self._base_round_trip / PACKET
+        self._loss_limited = path.loss >= LIMITING_LOSS and holds >= ROOMY_PATH
+        self._stretch_windows = LOSS_LIMITED_STRETCH_WINDOWS if self._loss_limited else STRETCH_WINDOWS
         self._parts: list[Part] = []  # that are incomplete, the oldest first
         self._restart()
 
@@ -84,7 +97,7 @@ class Sender:
             idle, timeout = now - self._last_sent, self._round_trip + MIN_TIMEOUT
             self._window.restart(idle, timeout)
             self._most_in_flight, self._window_limited, self._recovering = 0, False, False
-            if idle > timeout:
+            if idle > timeout and not self._loss_limited:
                 self._settled, self._back_offs = False, 0
         self._parts.append(part)
         self._transmit(now, 0.0, inf)
@@ -109,15 +122,19 @@ class Sender:
         room = int(size) - self._in_flight
         for part in self._parts:
             if unsent := part.unsent:
-                is_long = self._settled and unsent > STRETCH_WINDOWS * size
-                is_long |= self._timeouts > CROWDED_TIMEOUTS
-                # With no latency there is no window to wait for, and times can be checked by hand.
-                if (is_long or not self._base_round_trip) and not self._stretch:
+                if not self._stretch and (
+                    (self._settled and unsent > self._stretch_windows * size)
+                    or self._timeouts > CROWDED_TIMEOUTS
+                    or not self._base_round_trip  # there is no window to wait for, so times are exact
+                ):
                     self._begin_stretch(now, part)
                     break
                 if unsent >= room:
                     self._window_limited = True
-                if (count := int(min(unsent, room, most))) <= 0:
+                count = unsent if unsent < room else room
+                if count > most:
+                    count = int(most)
+                if count <= 0:
                     break
                 self._send_burst(now, part, count, span * count / room)
                 room, most = room - count, most - count
@@ -134,7 +151,7 @@ class Sender:
             self._most_in_flight = self._in_flight
         self._last_sent = now
         longest, window = self._round_trip / BURSTS_A_ROUND_TRIP, self._window
-        if longest > HYSTART_DELAYS[1] and window.size < min(window.threshold, self._limit):
+        if longest > HYSTART_DELAYS[1] and window.size < window.threshold and window.size < self._limit:
             longest = HYSTART_DELAYS[1]  # or HyStart would take the wait behind one burst for a queue
         self._route.send(now, part, count, span, longest)
         if not part.unsent and not part.left and not self._stretch:
@@ -233,21 +250,23 @@ class Sender:
     # Steady stretches.
 
     def _begin_stretch(self, now: float, part: Part) -> None:
-        route, segments = self._route, part.unsent
+        route, segments, bottleneck = self._route, part.unsent, self._bottleneck
         part.unsent = 0
-        bottleneck = min(route.path.links, key=lambda link: link.peak_rate)
-        sawtooth = Sawtooth(
+        sawtooth = _sawtooth(
             round_trip=self._base_round_trip,
             loss=route.path.loss,
             rate=bottleneck.peak_rate / part.packet_bytes,
             queue=bottleneck.depth * bottleneck.rate / PACKET,
             limit=self._limit,
         )
-        seconds, lost, window = sawtooth.run(self._window.size, segments, route.gaps)
+        window = self._window.size
+        if self._loss_limited and self._settled:  # slow start would be there in one round trip
+            window = max(window, min(self._window.threshold, 2 * window))
+        seconds, lost, window = sawtooth.run(window, segments, route.gaps)
         size = (segments + lost) * part.packet_bytes
-        if self._base_round_trip and any(link.senders or link.flows for link in route.back.links):
+        if self._base_round_trip and route.is_two_way:
             size += segments * HEADER / 2  # the acknowledgements of the data that comes the other way
-            if bottleneck.delays_acks:
+            if bottleneck.delays_acks and not self._loss_limited:
                 # A like message the other way is gone sooner if its links are faster.
                 overlap = min(bottleneck.rate / min(link.rate for link in route.back.links), 1)
                 senders = bottleneck.senders + len(bottleneck.flows) + (not route.busy)

@@ -121,19 +121,21 @@ class SharedLink:
         self.flows[flow] = None
 
     def review(self, now: float, changed: Flow) -> None:
-        wait = (
-            BATCH_ERROR * changed.size / max(changed.rate, self.level)
-            if len(self.flows) > EXACT_FLOWS
-            else 0.0
-        )
-        self._wake_by(now + wait)
+        if len(self.flows) > EXACT_FLOWS:
+            self._wake_by(now + BATCH_ERROR * changed.size / max(changed.rate, self.level))
+        elif self.trace or self.level < self.capacity or self.load > self.capacity:
+            self._wake_by(now)
+        else:  # it holds no flow back, so no rate changes
+            self.charge_bursts(now)
+            if changed in self.flows:
+                self._wake_by(changed.finish)
 
     def charge_bursts(self, now: float) -> None:
         """The flows give up what bursts have taken beyond the link's spare capacity."""
         carried = self.burst_bytes(now)
-        excess = carried - self._charged - max(self.capacity - self.load, 0.0) * (now - self._charged_at)
-        if excess > PACKET:
-            for flow in self.flows:
+        if (excess := carried - self._charged) > PACKET:
+            excess -= max(self.capacity - self.load, 0.0) * (now - self._charged_at)
+            for flow in self.flows if excess > PACKET else ():
                 flow.set_back(excess * flow.rate / self.load)
         self._charged, self._charged_at = carried, now
 

@@ -19,7 +19,7 @@ def cases_in(path):
 
 def test_times_agree_with_ns3(shared, benchmark):
     errors = np.abs(
-        [benchmark["transfer_error"](case, 20) for case in cases_in(shared / "reference/ns3.jsonl")]
+        [benchmark["transfer_error"](case, 50) for case in cases_in(shared / "reference/ns3.jsonl")]
     )
     assert np.median(errors) <= 0.06
     assert np.percentile(errors, 90) <= 0.25

@@ -186,3 +186,21 @@ def test_everything_arrives_once_and_in_order_under_random_pauses(seed, tmp_path
     for sent in logs.values():
         assert [transfer for transfer in rig.arrivals if transfer in sent] == sent
         assert all(transfer.sent_bytes == transfer.size <= transfer.wire_bytes for transfer in sent)
+
+
+@pytest.mark.parametrize("loss", ["0.5%", "1%", "1.5%"])
+def test_stretches_on_a_lossy_path_take_as_long_as_bursts_would(loss, monkeypatch):
+    def seconds_and_events():
+        rig, seconds = Rig(loss=loss), 0
+        for _ in range(150):
+            rig.clock.run(rig.clock.now + 3)  # idle, as between two rounds
+            began = rig.clock.now
+            rig.send(470_000)
+            seconds += rig.finish()[-1] - began
+        return seconds, next(rig.clock._eid)
+
+    seconds, events = seconds_and_events()
+    monkeypatch.setattr("firma_net.network.sender.LOSS_LIMITED_STRETCH_WINDOWS", 10**9)
+    in_bursts, their_events = seconds_and_events()
+    assert seconds == approx(in_bursts, rel=0.08)
+    assert events < their_events / 10
