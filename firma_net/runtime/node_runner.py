@@ -20,6 +20,7 @@ from firma_net.protocols.options import Options
 from firma_net.results import events
 from firma_net.runtime.federation import Federation
 from firma_net.wire.coder import FrameCoder
+from firma_net.wire.known_weights import SharedArrays
 
 # Set for a protocol's own task, and so for all that it starts.
 _failed_tasks: ContextVar[list[asyncio.Task[Any]]] = ContextVar("failed_tasks")
@@ -52,7 +53,7 @@ class NodeFactory:
     def __init__(self, federation: Federation, options: Options, first: Weights) -> None:
         self._federation, self._options, self._first = federation, options, first
         self.config: RunConfig = federation.config(options)
-        self._codec = options.codec.build()
+        self._codec, self._known_weights = options.codec.build(), SharedArrays()
         schema = options.message_schema(self.config.clients, len(federation.shards.classes))
         self._validator = MessageValidator(self.config, schema)
 
@@ -73,7 +74,7 @@ class NodeFactory:
 
     def _new_coder(self) -> FrameCoder:
         """Codecs count from the first weights, whatever a node holds now."""
-        return FrameCoder(self._codec, self._first.shared, self.config.buffers)
+        return FrameCoder(self._codec, self._first.shared, self.config.buffers, self._known_weights)
 
 
 class NodeRunner:

@@ -17,6 +17,7 @@ import numpy as np
 
 from firma_net.wire.codecs import Codec, Half, Quantiser
 from firma_net.wire.frame import FrameError, measure, pack, unpack
+from firma_net.wire.known_weights import KnownWeights, SharedArrays
 from firma_net.wire.message import DIRECT, UPDATE, WEIGHTS, Fields, Message, Vector
 from firma_net.wire.shape_only import ShapeOnlyArray
 
@@ -39,40 +40,24 @@ class SizedFrame:
 Frame = bytes | SizedFrame
 
 
-class _KnownWeights:
-    """One end's weights as the other has them. It holds only the stretch that has ever been sent."""
-
-    __slots__ = ("_first", "_start", "_values")
-
-    def __init__(self, first: Vector, part: slice) -> None:
-        self._first, self._start, self._values = first, part.start, first[part].copy()
-
-    def __getitem__(self, part: slice) -> Vector:
-        """A view, through which they are changed."""
-        start, stop = self._start, self._start + self._values.size
-        if part.start < start or part.stop > stop:
-            self._start = min(start, part.start)
-            ends = self._first[self._start : start], self._first[stop : max(stop, part.stop)]
-            self._values = np.concatenate([ends[0], self._values, ends[1]])
-        return self._values[part.start - self._start : part.stop - self._start]
-
-
 class FrameCoder:
     __slots__ = (
-        "_buffers",
-        "_codec",
-        "_first",
-        "_received",
-        "_residual",
-        "_sent",
-        "_sent_metadata",
-        "metadata",
-    )
+        "_buffers", "_codec", "_first", "_has_sent_weights", "_received", "_residual", "_sent",
+        "_sent_metadata", "metadata",
+    )  # fmt: skip
 
-    def __init__(self, codec: Codec | None, first_weights: Vector, buffers: Sequence[range] = ()) -> None:
+    def __init__(
+        self,
+        codec: Codec | None,
+        first_weights: Vector,
+        buffers: Sequence[range] = (),
+        shared: SharedArrays | None = None,
+    ) -> None:
         self._codec, self._first, self._buffers = codec, first_weights, buffers
-        self._sent: _KnownWeights | None = None
-        self._received: _KnownWeights | None = None
+        if codec and isinstance(first_weights, np.ndarray):
+            shared = SharedArrays() if shared is None else shared
+            self._sent, self._received = (KnownWeights(first_weights, shared) for _ in range(2))
+        self._has_sent_weights = False
         self._residual: tuple[slice, Vector] | None = None  # what coding lost of the last update, and where
         self._sent_metadata = self.metadata = b""
 
@@ -124,73 +109,97 @@ class FrameCoder:
     def _compress(self, codec: Codec, message: Message) -> Fields:
         fields = dict(message.fields)
         if (weights := fields.pop(WEIGHTS, None)) is not None:
-            # A connection that starts in mid-run is far behind, and a coarse codec would take many messages
-            # to close the gap. Without rounds, any may be such a one.
-            direct = message.kind == DIRECT
-            mode = _FINE if message.fine or (not self._sent and (message.round > 1 or direct)) else 0
-            part = self._part(fields, weights.size)
-            self._sent = self._sent or _KnownWeights(self._first, part)
-            sent = self._sent[part]
-            difference = weights - sent
-            # A protocol may send anything as `weights`, such as a gradient, which is small beside a model.
-            if direct and isinstance(weights, np.ndarray) and weights @ weights < difference @ difference:
-                mode, difference, sent[:] = mode | _FROM_ZERO, weights.copy(), 0
-            self._set_buffers_aside(fields, WEIGHTS, weights, difference)
-            sent += _put(fields, WEIGHTS, difference, codec, mode)
+            fields |= self._code_weights(codec, message, weights)
         if (update := fields.pop(UPDATE, None)) is not None:
             part = self._part(fields, update.size)
             owed = update + (self._residual[1] if self._residual and self._residual[0] == part else 0.0)
-            self._set_buffers_aside(fields, UPDATE, update, owed)
-            self._residual = part, owed - _put(fields, UPDATE, owed, codec, 0)
+            coded = self._code(UPDATE, part, update, owed, codec, 0)
+            fields |= coded
+            if isinstance(owed, np.ndarray):
+                owed -= _decoded(UPDATE, coded, codec)
+                self._residual = part, owed
         return fields
 
-    def _set_buffers_aside(self, fields: Fields, name: str, exact: Vector, to_code: Vector) -> None:
-        """Put the buffers into `fields` as they are, and zeros in their place in what is to be coded."""
-        for number, span in enumerate(self._buffers_in(self._part(fields, exact.size))):
+    def _code_weights(self, codec: Codec, message: Message, weights: Vector) -> Fields:
+        # A connection that starts in mid-run is far behind, and a coarse codec would take many messages to
+        # close the gap. Without rounds, any may be such a one.
+        direct = message.kind == DIRECT
+        is_behind = not self._has_sent_weights and (message.round > 1 or direct)
+        mode, part = _FINE if message.fine or is_behind else 0, self._part(message.fields, weights.size)
+        self._has_sent_weights = True
+        if isinstance(self._first, ShapeOnlyArray):
+            return self._code(WEIGHTS, part, weights, weights, codec, mode)
+        history = self._sent.history
+        if message.cached_coding and message.cached_coding[0] == history:  # another peer knows the same
+            coded = message.cached_coding[1]
+        else:
+            difference = weights - self._sent[part]
+            # A protocol may send anything as `weights`, such as a gradient, which is small beside a model.
+            if direct and weights @ weights < difference @ difference:
+                mode, difference = mode | _FROM_ZERO, weights.copy()
+            coded = self._code(WEIGHTS, part, weights, difference, codec, mode)
+            message.cached_coding = history, coded
+        self._apply(self._sent, part, coded, codec)
+        return coded
+
+    def _code(self, name: str, part: slice, exact: Any, to_code: Any, codec: Codec, mode: int) -> Fields:
+        """The fields for `to_code`, whose buffers become zeros. Those of `exact` go as they are."""
+        fields: Fields = {}
+        for number, span in enumerate(self._buffers_in(part)):
             fields[f"{name}.buffers{number}"] = exact[span]
             to_code[span] = 0
+        fields |= {f"{name}.size": exact.size, f"{name}.mode": mode}
+        codec = _in_mode(codec, mode)
+        pieces: dict[str, Any]
+        if isinstance(to_code, ShapeOnlyArray):
+            layout = codec.layout(exact.size).items()
+            pieces = {piece: ShapeOnlyArray((size,), np.dtype(dtype)) for piece, (size, dtype) in layout}
+        else:
+            pieces = codec.encode(to_code.astype(np.float32, copy=False))
+        return fields | {f"{name}.{piece}": values for piece, values in pieces.items()}
 
     def _expand(self, codec: Codec, written: Fields) -> Fields:
         fields = dict(written)
         for name in (WEIGHTS, UPDATE):
             if f"{name}.size" not in fields:
                 continue
-            size, mode = int(fields.pop(f"{name}.size")), int(fields.pop(f"{name}.mode"))
-            part = self._part(fields, size)
-            used = _finer(codec) if mode & _FINE else codec
-            pieces = {piece: fields.pop(f"{name}.{piece}") for piece in used.layout(size)}
-            if any(
-                (pieces[p].shape, pieces[p].dtype) != ((n,), d) for p, (n, d) in used.layout(size).items()
-            ):
-                raise ValueError(f"'{name}' was written by another codec")
-            fields[name] = used.decode(pieces, size)
+            size, mode = int(fields[f"{name}.size"]), int(fields[f"{name}.mode"])
+            part, layout = self._part(fields, size), _in_mode(codec, mode).layout(size)
+            for piece, (length, dtype) in layout.items():
+                if (fields[f"{name}.{piece}"].shape, fields[f"{name}.{piece}"].dtype) != ((length,), dtype):
+                    raise ValueError(f"'{name}' was written by another codec")
+            buffers = (f"buffers{number}" for number in range(len(self._buffers_in(part))))
+            keys = (f"{name}.{piece}" for piece in (*buffers, "size", "mode", *layout))
+            coded = {key: fields.pop(key) for key in keys}
             if name == WEIGHTS:
-                self._received = self._received or _KnownWeights(self._first, part)
-                received = self._received[part]
-                if mode & _FROM_ZERO:
-                    received[:] = 0
-                received += fields[name]
-                fields[name] = received.copy()
-            for number, span in enumerate(self._buffers_in(part)):
-                fields[name][span] = fields.pop(f"{name}.buffers{number}")
+                fields[name] = self._apply(self._received, part, coded, codec)
+            else:
+                fields[name] = self._with_buffers(name, part, coded, _decoded(name, coded, codec))
         return fields
 
+    def _apply(self, known: KnownWeights, part: slice, coded: Fields, codec: Codec) -> Vector:
+        """Both ends take this step, and so stay equal."""
 
-def _finer(codec: Codec) -> Codec:
-    return codec if isinstance(codec, Half) else Quantiser(8)
+        def new_values() -> Vector:
+            values = _decoded(WEIGHTS, coded, codec)
+            if not int(coded[f"{WEIGHTS}.mode"]) & _FROM_ZERO:
+                values += known[part]
+            return self._with_buffers(WEIGHTS, part, coded, values)
 
+        # Whole numbers arrive as floats.
+        written = (float(value) if type(value) is int else value for value in coded.values())
+        return known.change(part, written, new_values)
 
-def _put(fields: Fields, name: str, vector: Any, codec: Codec, mode: int) -> Any:
-    """Put `vector` into `fields` in coded parts, and return what the receiver will make of them."""
-    codec = _finer(codec) if mode & _FINE else codec
-    fields |= {f"{name}.size": vector.size, f"{name}.mode": mode}
-    if isinstance(vector, ShapeOnlyArray):
-        layout = codec.layout(vector.size)
-        fields |= {
-            f"{name}.{part}": ShapeOnlyArray((size,), np.dtype(dtype))
-            for part, (size, dtype) in layout.items()
-        }
+    def _with_buffers(self, name: str, part: slice, coded: Fields, vector: Vector) -> Vector:
+        for number, span in enumerate(self._buffers_in(part)):
+            vector[span] = coded[f"{name}.buffers{number}"]
         return vector
-    parts = codec.encode(vector.astype(np.float32, copy=False))
-    fields |= {f"{name}.{part}": values for part, values in parts.items()}
-    return codec.decode(parts, vector.size)
+
+
+def _in_mode(codec: Codec, mode: int) -> Codec:
+    return Quantiser(8) if mode & _FINE and not isinstance(codec, Half) else codec
+
+
+def _decoded(name: str, coded: Fields, codec: Codec) -> Vector:
+    size, used = int(coded[f"{name}.size"]), _in_mode(codec, int(coded[f"{name}.mode"]))
+    return used.decode({piece: coded[f"{name}.{piece}"] for piece in used.layout(size)}, size)

@@ -36,6 +36,8 @@ class Message:
     fine: bool = field(default=False, compare=False)  # the receiver's copy is old: use at least 8 bits
     sender: int = field(default=-1, compare=False)  # known from the connection, and not part of the frame
     cached_frame: bytes | int = field(default=0, compare=False, repr=False)  # without a codec; or its size
+    # With a codec: what a receiver had known, and the weights as they were coded for it.
+    cached_coding: tuple[bytes, Fields] | None = field(default=None, compare=False, repr=False)
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
