@@ -40,10 +40,12 @@ def gradients_of(
     example: Tensor,
     logits: Logits | None = None,
     loss: Loss | None = None,
+    lay_out: Callable[[Tensor], Tensor] | None = None,
 ) -> Gradients:
     """The fastest implementation that is correct for `layers` on inputs like `example`.
 
     `logits` extracts the logits from the last layer's output. Without a `loss`, it is plain cross-entropy.
+    `lay_out` puts a batch into the memory layout that suits the layers.
     """
     single_logit = logits is not None and logits.width <= 1
     has_hooks = any(map(_has_hooks, layers))
@@ -53,10 +55,8 @@ def gradients_of(
         _fast_linear(layer) if type(layer) is nn.Linear and not _has_hooks(layer) else layer
         for layer in layers
     ]
-    # Convolutions and pooling are faster with channels last. Users' own layers may not expect that.
-    stock = all(type(each).__module__.startswith("torch.nn") for layer in layers for each in layer.modules())
-    if example.ndim == 4 and stock:
-        steps.insert(0, lambda x: torch.empty_like(x, memory_format=torch.channels_last).copy_(x))
+    if lay_out:
+        steps.insert(0, lay_out)
     if logits:
         steps.append(logits)
     return Autograd(lambda x: reduce(lambda x, step: step(x), steps, x), parameters, loss)

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from firma_net.data.shards import Rows, Shards
 from firma_net.errors import RunError
+from firma_net.learning.channels_last import suits_channels_last, to_channels_last
 from firma_net.learning.factory import seeded, users_code
 from firma_net.learning.gradients import Gradients, gradients_of, stack_of
 from firma_net.learning.losses import loss_of
@@ -41,6 +42,7 @@ class Learner:
     def __init__(self, config: WorkerConfig, shards: Shards, file: IO[bytes], device: torch.device) -> None:
         self._config, self._file = config, file
         self._model = model = Model(config.model, shards, config.seed, device)
+        self.model_bytes = sum(parameter.nbytes for parameter in model.module.parameters())
         shape, dtype = tuple(model.example.shape[1:]), model.example.dtype
         self._shards, self._task, self._loss = (
             shards,
@@ -52,8 +54,9 @@ class Learner:
             for split in (shards.train, shards.test)
         )
         layers, example = stack_of(model.module), model.example.to(device)
+        lay_out = to_channels_last if suits_channels_last(model, example) else None
         self._gradients = {
-            part: gradients_of(layers, model.parameters(part), example, model.logits, self._loss)
+            part: gradients_of(layers, model.parameters(part), example, model.logits, self._loss, lay_out)
             for part in PARTS
         }
         self._paired = needs_pairs(model.module)
@@ -67,7 +70,7 @@ class Learner:
         model.train("head")
         cut = next((depth for depth, layer in enumerate(layers) if _learning(layer)), 0)
         if cut and not self._paired and not shards.train.redraw:
-            frozen = gradients_of(layers[:cut], [], example)
+            frozen = gradients_of(layers[:cut], [], example, lay_out=lay_out)
             with seeded(0):
                 features = frozen.scores(example.clone())
             most = max(map(len, self._train.rows))
@@ -249,4 +252,6 @@ class Learner:
 
 
 def _learning(layer: nn.Module) -> bool:
-    return any(each.training for each in layer.modules()) or any(p.requires_grad for p in layer.parameters())
+    """A frozen RNN is in training mode too, but has no dropout."""
+    modes = (each.dropout if isinstance(each, nn.RNNBase) else each.training for each in layer.modules())
+    return any(modes) or any(parameter.requires_grad for parameter in layer.parameters())

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import RNNBase
 
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
@@ -28,6 +29,9 @@ class Model:
                 introspection.pass_by_keyword(self.module, shards.input_names)
             # Lazy layers get their weights here.
             self.example, self.logits = introspection.find_example_input(self.module, shards)
+            self._rnn_dropouts = {
+                rnn: rnn.dropout for rnn in self.module.modules() if isinstance(rnn, RNNBase)
+            }
             self._frozen_norms = introspection.frozen_norms(self.module)
             for norm in running_norms(self.module):
                 accept_one_sample(norm)
@@ -121,3 +125,5 @@ class Model:
                 layer.train(part == "head")
         for norm in self._frozen_norms:
             norm.eval()
+        for rnn, dropout in self._rnn_dropouts.items():  # cuDNN backpropagates only in training mode
+            rnn.dropout, rnn.training = dropout if rnn.training else 0.0, True

@@ -14,6 +14,8 @@ from torch.nn.utils import parametrizations
 from firma_net.data.load import load_shards
 from firma_net.data.settings import DataSettings
 from firma_net.errors import InputError
+from firma_net.learning.channels_last import suits_channels_last
+from firma_net.learning.model import Model
 from firma_net.learning.profile import profile_model
 from firma_net.learning.settings import ModelSettings
 from firma_net.learning.trainer import Phase, Training, Weights
@@ -326,3 +328,43 @@ def test_an_embedding_takes_bytes(fit, make_shards):
 def test_a_factory_is_counted_without_samples(make_shards, factory):
     absent = load_shards(DataSettings(samples_per_client=1, sample_shape=[12]), 2, 0)
     assert profile(factory, absent) == profile(factory, make_shards(dtype=np.int64))
+
+
+class Images(nn.Module):
+    def __init__(self, flatten):
+        super().__init__()
+        self.flatten = flatten
+        self.body = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.1))
+        self.out = nn.Linear(4 * 4 * 4, 3)
+
+    def forward(self, x):
+        return self.out(self.flatten(self.body(x)))
+
+
+@pytest.mark.parametrize(
+    ("flatten", "layout"),
+    [
+        (lambda x: x.flatten(1), "last"),
+        (lambda x: x.view(len(x), -1), "first"),
+        (lambda x: x.as_strided((len(x), 64), (64, 1)), "first"),  # it runs, but gives another answer
+    ],
+)
+def test_any_model_gets_channels_last_if_its_answer_stays_the_same(make_shards, flatten, layout):
+    shards = make_shards(shape=(3, 6, 6))
+    model = Model(ModelSettings(factory=lambda: Images(flatten)), shards, 0, torch.device("cpu"))
+    weights, counters = model.weights().copy(), model.counters()
+    assert suits_channels_last(model, model.example) == (layout == "last")
+    assert np.array_equal(model.weights(), weights) and model.counters() == counters
+
+
+def test_a_frozen_rnn_stays_in_training_mode_without_its_dropout(make_shards):
+    """cuDNN refuses to backpropagate through one that is in evaluation mode."""
+
+    def make():
+        return Net(lambda net, x: net.out(net.rnn(x[:, None])[0][:, 0]), rnn=nn.LSTM(8, 8, 2, dropout=0.5))
+
+    model = Model(ModelSettings(factory=make, private=("rnn", "out")), make_shards(), 0, torch.device("cpu"))
+    for part, repeats in (("extractor", True), ("head", False)):
+        model.train(part)
+        assert model.module.rnn.training
+        assert torch.equal(model.module(model.example), model.module(model.example)) == repeats
