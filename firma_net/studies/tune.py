@@ -15,6 +15,7 @@ from firma_net.results import metrics
 from firma_net.results.logs import escape_formula
 from firma_net.results.metrics import SCORES, Metric
 from firma_net.results.records import Run, Tuning
+from firma_net.runtime.monitor import LEAST_ROUNDS
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario, SweepSettings
 from firma_net.settings import nearest
@@ -87,10 +88,12 @@ class Search:
                 most = max(map(len, self._left))
                 if most <= (FINALISTS if share < 1 else 1):
                     continue
+                # Where two rungs would be equally long, the second then finds the first one's runs stored.
+                length = min(max(share, LEAST_ROUNDS / (self._scenario.rounds or math.inf)), 1)
                 tasks = sweeper.tasks(self._rung())
                 tasks = [task for task in tasks if task.varied["candidate"] < self._count(task.options.label)]
-                with watch(f"Up to {most:,} candidates a protocol, for {share:.0%} of a run") as progress:
-                    results = sweeper.run([t.shortened(share) if share < 1 else t for t in tasks], progress)
+                with watch(f"Up to {most:,} candidates a protocol, for {length:.0%} of a run") as progress:
+                    results = sweeper.run([t.shortened(length) if length < 1 else t for t in tasks], progress)
                 if results.interrupted:
                     raise KeyboardInterrupt
                 self._keep_best(results, kept, FINALISTS if share < 1 else 1)

@@ -43,6 +43,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results_and_store(tmp_path
 
         address = machines.scheduler_address
         remote = run_sweep(grid, out=tmp_path / "out", cluster=address, progress=Killing())
+        search = {"scenario": draft.data, "vary": {"learning_rate": [0.001, 0.01, 0.1]}, "seeds": 1}
+        assert firma_net.tune(**search, cluster=address).runs == firma_net.tune(**search, workers=0).runs
     assert (len(remote.runs), remote.failures) == (18, ())
     assert remote.runs == run_sweep(grid, workers=0).runs
     run_sweep(grid, out=tmp_path / "out", workers=0, progress=(progress := SweepProgress()))

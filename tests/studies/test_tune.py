@@ -13,6 +13,7 @@ from firma_net.data.load import load_shards
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.draft import load_scenario
+from firma_net.studies.search_space import given_spaces
 from firma_net.studies.verdict import group
 from firma_net.views.recommendation import recommendation
 
@@ -139,3 +140,16 @@ def test_of_a_tie_it_recommends_one_that_is_clearly_faster_or_else_the_best_mean
 
     assert advice(first.simulated_seconds * 0.95).startswith("Overall: fedavg")
     assert advice(first.simulated_seconds * 0.5).startswith("Overall: rival")
+
+
+def test_for_cost_it_takes_the_codec_that_makes_the_bill_lowest():
+    scenario = SMALL | {"target_accuracy": 0.5, "network": {"price": "100 $/GB"}, "protocols": ["fedavg"]}
+    vary = {"codec": ["float32", "int8", "float16"], "learning_rate": [0.1]}
+    (run,) = firma_net.tune(scenario, "cost", vary, seeds=1, workers=0).runs
+    assert (run.codec, run.tuning.goal) == ("int8", "cost_to_target")
+
+
+def test_a_range_is_rounded_only_for_an_option_that_counts():
+    protocols = load_scenario({"protocols": ["fibfl++"]}).protocols
+    (space,) = given_spaces(protocols, dict.fromkeys(("epochs", "passes", "clip"), "1..4:3"))
+    assert space == {"epochs": [1, 2, 4], "passes": [1, 2, 4], "clip": [1, 2.5, 4]}
