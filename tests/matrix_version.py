@@ -63,7 +63,7 @@ def lock_step(toy, clients=None):
         [toy.federation.shards.class_counts(client) for client in clients],
         toy.scenario.rounds,
         toy.trainer.first_weights(),
-        toy.federation.shared_size(toy.options),
+        toy.options.shared_size(toy.federation.profile),
         lambda row, round, _, model: (
             toy_step(clients[row], round, model),
             toy_accuracy(clients[row], round),

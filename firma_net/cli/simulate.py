@@ -34,7 +34,7 @@ def estimate(**flags: Any) -> None:
 
 
 for flag in estimate.params:
-    if isinstance(flag, click.Option) and flag.name in ("workers", "device"):
+    if isinstance(flag, click.Option) and flag.name == "device":
         flag.help, flag.show_default = "Does not apply, since nothing is trained.", False
 
 

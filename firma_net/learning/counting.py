@@ -57,6 +57,7 @@ def count(settings: ModelSettings, shards: Shards) -> ModelProfile:
         step_operations=steps,
         head_layers=model.head_names,
         buffers=model.buffers,
+        frozen_size=sum(each.numel() for each in model.module.parameters() if model.is_frozen(each)),
     )
 
 

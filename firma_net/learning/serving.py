@@ -2,7 +2,7 @@
 
 A run starts with ("open", run, count), followed by that many file descriptors: the WorkerConfig, the shared
 memory, and the training and test samples. Then come any number of ("job", run, method, arguments), and
-finally ("close", run).
+finally ("close", run). A ("call", function) belongs to no run, and needs no torch.
 """
 
 import gc
@@ -11,42 +11,59 @@ import os
 import pickle
 import socket
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import IO
-
-import torch
+from typing import IO, TYPE_CHECKING
 
 from firma_net.errors import InputError, RunError
-from firma_net.learning.devices import ready
-from firma_net.learning.learner import Learner
+
+if TYPE_CHECKING:
+    from firma_net.learning.learner import Learner
+
+LARGE_MODEL = 10**7  # bytes; a smaller one is not worth a full collection, which takes long in a notebook
 
 
-class _Runs:
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
+class _Runs(ExitStack):
+    def __init__(self, device_name: str) -> None:
+        super().__init__()
         self.files: dict[int, list[IO[bytes]]] = {}
         self._learners: dict[int, Learner] = {}
+        if device_name:
+            from firma_net.learning import devices, learner
 
-    def answer(self, run: int, method: str, arguments: tuple[object, ...]) -> tuple[object, Exception | None]:
-        try:
-            return getattr(self._learner(run), method)(*arguments), None
-        except (InputError, RunError) as error:
-            return None, error
-        except Exception:
-            return None, RunError(f"a training worker failed:\n{traceback.format_exc()}")
+            self._new_learner = partial(
+                learner.Learner, device=self.enter_context(devices.ready(device_name))
+            )
+        self.callback(self._end_all)
 
-    def close(self, run: int) -> None:
-        self._learners.pop(run, None)
-        for file in self.files.pop(run):
-            file.close()
-
-    def _learner(self, run: int) -> Learner:
+    def work(self, run: int, method: str, arguments: tuple[object, ...]) -> object:
         if run not in self._learners:
             config_file, memory, *samples = self.files[run]
             config = pickle.loads(mmap.mmap(config_file.fileno(), 0))
-            self._learners[run] = Learner(config, config.with_samples(samples), memory, self._device)
-        return self._learners[run]
+            self._learners[run] = self._new_learner(config, config.with_samples(samples), memory)
+        return getattr(self._learners[run], method)(*arguments)
+
+    def end(self, run: int) -> None:
+        is_large = run in self._learners and self._learners.pop(run).model_bytes > LARGE_MODEL
+        for file in self.files.pop(run):
+            file.close()
+        if is_large:
+            gc.collect()  # modules hold cycles
+
+    def _end_all(self) -> None:
+        for run in list(self.files):
+            self.end(run)
+
+
+def _answer(work: Callable[[], object], *expected: type[Exception]) -> tuple[object, Exception | None]:
+    try:
+        return work(), None
+    except Exception as error:
+        if isinstance(error, (InputError, RunError, *expected)):
+            return None, error
+        return None, RunError(f"a worker failed:\n{traceback.format_exc()}")
 
 
 def _receive_files(connection: Connection, count: int) -> list[IO[bytes]]:
@@ -56,19 +73,17 @@ def _receive_files(connection: Connection, count: int) -> list[IO[bytes]]:
     return [os.fdopen(descriptor, "r+b") for descriptor in descriptors]
 
 
-def serve(connection: Connection, device_name: str) -> None:
-    with ready(device_name) as device, suppress(EOFError, ConnectionError):
-        runs = _Runs(device)
-        try:
-            while True:
-                match connection.recv():
-                    case "open", run, count:
-                        runs.files[run] = _receive_files(connection, count)
-                    case "job", run, method, arguments:
-                        connection.send(runs.answer(run, method, arguments))
-                    case "close", run:
-                        runs.close(run)
-                        gc.collect()  # modules hold cycles
-        finally:
-            for run in list(runs.files):
-                runs.close(run)
+def serve(connection: Connection, device_name: str, on_ready: Callable[[], None]) -> None:
+    """With no `device_name`, it takes only calls."""
+    with _Runs(device_name) as runs, suppress(EOFError, ConnectionError):
+        on_ready()
+        while True:
+            match connection.recv():
+                case "open", run, count:
+                    runs.files[run] = _receive_files(connection, count)
+                case "job", run, method, arguments:
+                    connection.send(_answer(partial(runs.work, run, method, arguments)))
+                case "call", function:
+                    connection.send(_answer(pickle.loads(function), OSError))
+                case "close", run:
+                    runs.end(run)

@@ -85,6 +85,7 @@ class ModelProfile:
     step_operations: dict[Part, float]  # forward and backward, when that part is trained
     head_layers: tuple[str, ...] = ()  # their names in a user's model
     buffers: tuple[range, ...] = ()  # where the vector holds buffers, such as BatchNorm statistics
+    frozen_size: int = 0  # of the parameters that every worker holds, and that are in no vector
     batch_size: int = 64
 
     def operations(self, training: Training, samples: int) -> float:

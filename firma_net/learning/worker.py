@@ -6,17 +6,20 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 
+from firma_net.learning.serving import serve
 
-def work(socket: int, device: str, own_process: bool = False) -> None:
+
+def work(socket: int, device: str, on_ready: Callable[[], None] = lambda: None) -> None:
     with Connection(socket) as connection:
-        from firma_net.learning.serving import serve
+        serve(connection, device, on_ready)
 
-        if own_process:
-            gc.freeze()
-            gc.enable()
-        serve(connection, device)
+
+def _freeze_objects() -> None:
+    gc.freeze()
+    gc.enable()
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -29,5 +32,5 @@ def _exit_with_parent(parent: int) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=[int(sys.argv[1])], daemon=True).start()
-    gc.disable()  # importing torch leaves no garbage, and `work` then freezes its objects
-    work(int(sys.argv[2]), sys.argv[3], own_process=True)
+    gc.disable()  # importing torch leaves no garbage, and its objects need never be scanned
+    work(int(sys.argv[2]), sys.argv[3], _freeze_objects)

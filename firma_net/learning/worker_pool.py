@@ -1,6 +1,7 @@
 """Worker processes that share one queue of jobs. A listener thread for each worker receives its results."""
 
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from firma_net.errors import RunError
 from firma_net.learning import worker
@@ -21,6 +22,9 @@ from firma_net.learning import worker
 # worker is free first.
 JOBS_AHEAD = 6
 SAMPLES_AHEAD = 1500
+_NO_RUN = -1
+
+T = TypeVar("T")
 
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
@@ -91,8 +95,8 @@ class _Worker:
     def exit_reason(self) -> str:
         code = self.process.wait() if self.process else 1
         if code == -signal.SIGKILL:
-            return "a training worker was killed, perhaps for lack of memory; fewer --workers need less"
-        return f"a training worker died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
+            return "a worker was killed, perhaps for lack of memory; fewer --workers need less"
+        return f"a worker died ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})"
 
 
 class WorkerPool:
@@ -101,7 +105,7 @@ class WorkerPool:
     def __init__(self, count: int, device: str) -> None:
         self._lock = threading.Lock()
         self._waiting: deque[Job] = deque()
-        self._files: dict[int, Sequence[IO[bytes]]] = {}
+        self._files: dict[int, Sequence[IO[bytes]]] = {_NO_RUN: ()}
         self.failure: str | None = None
         self._workers = [_Worker(number, device, own_process=count > 0) for number in range(max(count, 1))]
         self.size = len(self._workers)
@@ -136,6 +140,10 @@ class WorkerPool:
                 self._dispatch()
         return job.future
 
+    def call(self, function: Callable[[], T]) -> Future[T]:
+        """Runs any function that can be pickled. It may be long, so it waits for a worker that is free."""
+        return self.submit(Job(_NO_RUN, "", (pickle.dumps(function),), samples=SAMPLES_AHEAD + 1))
+
     def close(self) -> None:
         self._fail("the workers were stopped")
         for each, listener in zip(self._workers, self._listeners, strict=True):
@@ -159,6 +167,9 @@ class WorkerPool:
                     chosen.disconnect()  # its listener then reports it
 
     def _send(self, to: _Worker, job: Job, slot: int) -> None:
+        if job.run == _NO_RUN:
+            to.connection.send(("call", *job.arguments))
+            return
         if job.run not in to.runs:
             to.runs.add(job.run)
             to.connection.send(("open", job.run, len(self._files[job.run])))

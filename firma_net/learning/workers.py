@@ -24,22 +24,28 @@ MAX_WORKERS = 256
 MAX_DEFAULT_WORKERS = 8  # each costs some 200 MB
 
 
+def worker_count(wanted: int | None) -> int:
+    if wanted is None:
+        from joblib import cpu_count  # unlike os.cpu_count, it respects affinity and CPU quotas
+
+        return min(cpu_count(), MAX_DEFAULT_WORKERS)
+    if not 0 <= wanted <= MAX_WORKERS:
+        raise InputError(f"the number of workers must be from 0 to {MAX_WORKERS}, not {wanted}")
+    return wanted
+
+
 class Workers:
     """Starts `count` processes without waiting for them. The default is one a core; 0 means one thread.
 
-    They serve any number of runs, from any thread, and results do not depend on their number.
+    They serve any number of runs, from any thread, and results do not depend on their number. With no
+    `device` they do not load torch, and take only calls.
     """
 
-    def __init__(self, count: int | None = None, device: str = "cpu") -> None:
-        device = _checked(device)
-        if count is None:
-            from joblib import cpu_count  # unlike os.cpu_count, it respects affinity and CPU quotas
-
-            count = min(cpu_count(), MAX_DEFAULT_WORKERS)
-        if not 0 <= count <= MAX_WORKERS:
-            raise InputError(f"the number of workers must be from 0 to {MAX_WORKERS}, not {count}")
-        self.count = count
-        self._pool = WorkerPool(count, device)
+    def __init__(self, count: int | None = None, device: str | None = "cpu") -> None:
+        device = "" if device is None else _checked(device)
+        self.count = worker_count(count)
+        self._pool = WorkerPool(self.count, device)
+        self.call = self._pool.call
         self._runs = itertools.count()
         self._memories: set[RunMemory] = set()
         self._sample_files: dict[int, IO[bytes]] = {}

@@ -20,6 +20,9 @@ class _StarOptions(ServerOptions):
     def planned_messages(self, clients: int, rounds: int) -> int:
         return 2 * share_of(clients, self.fraction) * rounds
 
+    def active_share(self, clients: int) -> float:
+        return self.fraction
+
     def message_schema(self, clients: int, classes: int) -> MessageSchema:
         reply = {"samples": lambda samples: is_whole(samples, 1, MAX_SAMPLES)}
         return MessageSchema({WEIGHTS: {}, UPDATE: reply, UNDONE: reply})

@@ -35,6 +35,9 @@ class FedBuffOptions(ShareOptions, ServerOptions, JointOptions):
     def planned_messages(self, clients: int, rounds: int) -> int:
         return 2 * self.replies_a_round(clients) * rounds
 
+    def active_share(self, clients: int) -> float:
+        return min((self.concurrency or clients) / clients, 1.0)
+
     def message_schema(self, clients: int, classes: int) -> MessageSchema:
         return MessageSchema({DIRECT: {"version": lambda version: is_whole(version, 0, MAX_SAMPLES)}})
 

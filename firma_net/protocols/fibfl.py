@@ -96,6 +96,11 @@ class FibflOptions(ShareOptions, RingOptions, TwoPhaseOptions):
     def permutations(self) -> int:
         return PERMUTATIONS if self.order == "rotating" else 1
 
+    @property
+    def wire_copies(self) -> int:
+        """With a codec, the neighbours in each order know other weights."""
+        return super().wire_copies + (self.permutations - 1 if self.codec.build() else 0)
+
     def pass_count(self, clients: int) -> int:
         return self.passes or math.ceil(clients / 2)
 

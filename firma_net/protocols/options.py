@@ -19,7 +19,7 @@ from firma_net.actors.config import RunConfig
 from firma_net.actors.topology import TOPOLOGIES
 from firma_net.actors.validator import MessageSchema
 from firma_net.learning import settings as learning
-from firma_net.learning.trainer import Part, Phase, Training
+from firma_net.learning.trainer import ModelProfile, Part, Phase, Training
 from firma_net.protocols.mixing import Mixing
 from firma_net.results.records import TopologyName
 from firma_net.settings import SERVER, Caseless, Count, NodeName, Number, Settings, Text, nearest
@@ -102,6 +102,9 @@ class Options(Settings):
     def sends_head(self) -> bool:
         return self.shares_head
 
+    def shared_size(self, profile: ModelProfile) -> int:
+        return profile.extractor_size + (profile.head_size if self.sends_head else 0)
+
     @property
     def uses_head(self) -> bool:
         """Whether it matters to this protocol which layers are the head."""
@@ -110,6 +113,22 @@ class Options(Settings):
     def planned_messages(self, clients: int, rounds: int) -> int:
         """How many messages a run without faults sends, so that an absurd one is refused at once."""
         return rounds * clients * min(2, clients - 1)
+
+    @property
+    def wire_copies(self) -> int:
+        """How many copies of the shared weights a simulation holds for a client's frames and codec."""
+        topology = TOPOLOGIES[self.topology]
+        frames = int(topology.communicates and not topology.has_server) + int(self.asynchronous)
+        return frames + (2 if topology.communicates and self.codec.build() else 0)
+
+    @property
+    def optimizer_copies(self) -> int:
+        """How many copies of the model a client's optimiser keeps from round to round."""
+        return 0
+
+    def active_share(self, clients: int) -> float:
+        """The share of the clients that train at one time."""
+        return 1.0
 
     def message_schema(self, clients: int, classes: int) -> MessageSchema | None:
         """All that it sends, so that any other frame is refused. None if it does not say."""
@@ -197,6 +216,10 @@ class OptimizerOptions(Options):
                 raise ValueError(f"`{key}` would do nothing beside `steps`; leave one out")
         return self
 
+    @property
+    def optimizer_copies(self) -> int:
+        return 1 if self.optimizer == "sgd" else 2
+
     def _phase(self, part: Part, epochs: int, *, lasting: bool = True) -> Phase:
         default_decay = 0.01 if self.optimizer == "adamw" else 0.0
         return Phase(
@@ -227,6 +250,10 @@ class JointOptions(OptimizerOptions):
         if self.keep_momentum is None:
             vars(self)["keep_momentum"] = not TOPOLOGIES[self.topology].has_server
         return self
+
+    @property
+    def optimizer_copies(self) -> int:
+        return super().optimizer_copies if self.keep_momentum else 0
 
     @cached_property
     def training(self) -> Training:

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self, TextIO
 
@@ -30,25 +31,37 @@ def cell(text: str) -> str:
 
 
 class Logs:
+    """A run with more than `max_messages` has no rows in messages.csv, since a part would mislead."""
+
     FILES = ("messages.csv", "compute.csv")
 
-    def __init__(self, messages: TextIO, compute: TextIO, first_run: int = 0) -> None:
+    def __init__(
+        self, messages: TextIO, compute: TextIO, first_run: int = 0, max_messages: int | None = None
+    ) -> None:
         self.messages, self.compute = messages, compute
-        self._runs = first_run
+        self.max_messages = math.inf if max_messages is None else max_messages
+        self._runs, self._run_begins_at = first_run, 0
         messages.write(MESSAGE_COLUMNS)
         compute.write(COMPUTE_COLUMNS)
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, folder: Path, first_run: int = 0) -> Iterator[Self]:
+    def open(cls, folder: Path, max_messages: int | None, first_run: int = 0) -> Iterator[Self]:
         with contextlib.ExitStack() as stack:
             paths = (folder / name for name in cls.FILES)
             messages, compute = (
                 stack.enter_context(p.open("w", newline="", encoding="utf-8")) for p in paths
             )
-            yield cls(messages, compute, first_run)
+            yield cls(messages, compute, first_run, max_messages)
 
     def begin_run(self, label: str) -> str:
         """What each row of the next run starts with."""
-        self._runs += 1
+        self._runs, self._run_begins_at = self._runs + 1, self.messages.tell()
         return f"{self._runs - 1},{cell(label)}"
+
+    def drop_messages(self) -> None:
+        """Those of the run that began last."""
+        self.messages.truncate(self.messages.seek(self._run_begins_at))
+
+
+OpenLogs = Callable[[], contextlib.AbstractContextManager[Logs | None]]

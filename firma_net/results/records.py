@@ -194,6 +194,7 @@ class Run(RunInfo):
     standard_errors: dict[str, float] = field(default_factory=dict)
     pooled_standard_errors: dict[str, float] = field(default_factory=dict)
     tuning: Tuning | None = None
+    too_many_to_log: bool = False  # so messages.csv has none of its messages
 
     @property
     def by_clock(self) -> bool:
@@ -320,6 +321,7 @@ class Run(RunInfo):
             "simulated_seconds": self.simulated_seconds,
             **{name: fmean(getattr(node, name) for node in self.clients or self.nodes) for name in _TIMES},
             "messages": self.messages,
+            "too_many_to_log": self.too_many_to_log,
             "dropped_messages": sum(node.dropped_messages for node in self.nodes),
             "message_bytes": self.message_bytes,
             "wire_bytes": self.wire_bytes,

@@ -1,6 +1,5 @@
 """A scenario made ready to run: its data shared out, its model sized, its files read."""
 
-import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -13,11 +12,13 @@ from numpy.typing import NDArray
 from firma_net.actors.config import RunConfig
 from firma_net.actors.topology import TOPOLOGIES
 from firma_net.data.load import load_shards
+from firma_net.data.settings import DataSettings
 from firma_net.data.shards import Shards
 from firma_net.errors import InputError
 from firma_net.learning.profile import profile_model
 from firma_net.learning.saved_models import Card, card_of
 from firma_net.learning.scoring import baseline
+from firma_net.learning.settings import ModelSettings, TrainingSettings
 from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import ModelProfile, Vector, Weights
 from firma_net.learning.workers import Workers
@@ -31,9 +32,9 @@ from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder, ShardInfo
 from firma_net.results.records import RunInfo
 from firma_net.results.scores import mean_by_name
+from firma_net.runtime.host_memory import check_memory
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
-from firma_net.units import format_bytes
 
 MAX_CLASS_COUNTS = 10**8
 
@@ -54,9 +55,17 @@ class Federation:
 
     def on_network_of(self, scenario: Scenario) -> "Federation":
         """The same data, model and faults, on `scenario`'s network."""
-        network = Network(Clock(), scenario.network, self.names, scenario.seed)
-        rates = network.describe(scenario.clients)
-        return replace(self, scenario=scenario, geography=network.geography, server_rates=rates)
+        geography, rates = _lay_out_network(scenario, self.names)
+        return replace(self, scenario=scenario, geography=geography, server_rates=rates)
+
+    def for_estimating(self, options: Options) -> "Federation":
+        """Without samples and users' code, so that another process can take it."""
+        bare = {"data": DataSettings(), "model": ModelSettings(), "training": TrainingSettings()}
+        train, test = (replace(split, x=None, redraw=None) for split in (self.shards.train, self.shards.test))
+        shards = replace(self.shards, train=train, test=test)
+        return replace(
+            self, scenario=self.scenario.model_copy(update=bare | {"protocols": (options,)}), shards=shards
+        )
 
     def ring_order(self, options: Options) -> list[int]:
         """Empty unless the scenario lists the order, or leaves it to the network."""
@@ -70,11 +79,8 @@ class Federation:
         """The nodes that run a protocol: only a star has the server."""
         return self.names[: len(TOPOLOGIES[options.topology].nodes(self.scenario.clients))]
 
-    def shared_size(self, options: Options) -> int:
-        return self.profile.extractor_size + (self.profile.head_size if options.sends_head else 0)
-
     def split(self, options: Options, model: Vector) -> Weights:
-        size = self.shared_size(options)
+        size = options.shared_size(self.profile)
         return Weights(model[:size], model[size:])
 
     def trainer(self, workers: Workers) -> AbstractContextManager[TorchTrainer]:
@@ -82,7 +88,7 @@ class Federation:
         return workers.trainer(self.shards, scenario.model, scenario.training, scenario.seed)
 
     def config(self, options: Options) -> RunConfig:
-        scenario, codec, size = self.scenario, options.codec.build(), self.shared_size(options)
+        scenario, codec, size = self.scenario, options.codec.build(), options.shared_size(self.profile)
         return RunConfig(
             clients=scenario.clients,
             topology=replace(TOPOLOGIES[options.topology], relays=options.relays),
@@ -179,17 +185,7 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
     faults = Faults(
         scenario.dropouts, scenario.churn, scenario.cuts, scenario.availability, names, scenario.seed
     )
-    network = Network(Clock(), scenario.network, names, scenario.seed)
-    *regions, servers_region = network.geography.regions
-    if (
-        all(regions)
-        and not servers_region
-        and any(options.topology == "star" for options in scenario.protocols)
-    ):
-        raise InputError(
-            "every client has a region, and the server has none, so all of a star's traffic would cross "
-            f"between regions; say where it is, as in network.server.region: {regions[0]}"
-        )
+    geography, rates = _lay_out_network(scenario, names)
     sizes = replace(profile_model(scenario.model, shards), batch_size=scenario.training.batch_size)
     for options in scenario.protocols if not sizes.extractor_size else ():
         if not options.sends_head and TOPOLOGIES[options.topology].communicates:
@@ -203,17 +199,17 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
             "so it never travels anyway; name layers that train"
         )
     if training:
-        _check_memory(scenario.clients, sizes)
-    rates = network.describe(scenario.clients)
-    return Federation(scenario, shards, sizes, faults, network.geography, rates, training)
+        check_memory(scenario, sizes)
+    return Federation(scenario, shards, sizes, faults, geography, rates, training)
 
 
-def _check_memory(clients: int, sizes: ModelProfile) -> None:
-    parameters = sizes.extractor_size + sizes.head_size
-    least = 2 * 4 * parameters * clients  # each client's float32 weights, and one frame or optimiser moment
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if least > memory:
+def _lay_out_network(scenario: Scenario, names: Sequence[str]) -> tuple[Geography, tuple[float, float]]:
+    """Where the nodes are, and the server's rates."""
+    network = Network(Clock(), scenario.network, names, scenario.seed)
+    *regions, servers_region = network.geography.regions
+    if all(regions) and not servers_region and any(p.topology == "star" for p in scenario.protocols):
         raise InputError(
-            f"{clients:,} clients with {parameters:,} parameters each need over {format_bytes(least)} of "
-            f"memory, and this machine has {format_bytes(memory)}; estimate gives their time and bytes"
+            "every client has a region, and the server has none, so all of a star's traffic would cross "
+            f"between regions; say where it is, as in network.server.region: {regions[0]}"
         )
+    return network.geography, network.describe(scenario.clients)

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from firma_net.errors import RunError
@@ -10,7 +11,7 @@ from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import Trainer
 from firma_net.learning.workers import Workers
 from firma_net.protocols.options import Options
-from firma_net.results.logs import Logs
+from firma_net.results.logs import Logs, OpenLogs
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation
@@ -56,3 +57,15 @@ def run_protocol(
             run = monitor.finish(INTERRUPTED, wait=False)
     watcher.run_ended(run)
     return run
+
+
+def estimate_in_worker(
+    federation: Federation, options: Options, workers: Workers, open_logs: OpenLogs = contextlib.nullcontext
+) -> Run:
+    """Estimates are pure Python, so only processes can overlap them. The protocol must be a built-in one."""
+    return workers.call(partial(_estimate, federation.for_estimating(options), options, open_logs)).result()
+
+
+def _estimate(federation: Federation, options: Options, open_logs: OpenLogs) -> Run:
+    with open_logs() as logs:
+        return run_protocol(federation, options, None, logs=logs)

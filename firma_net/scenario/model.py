@@ -31,7 +31,7 @@ from firma_net.network.settings import ComputeSettings, NetworkSettings
 from firma_net.protocols.catalogue import definition, resolve_name
 from firma_net.protocols.options import OptimizerOptions, Options
 from firma_net.results.score_kinds import SCORE_KINDS
-from firma_net.settings import Caseless, Count, Number, Settings, Text, nearest
+from firma_net.settings import Caseless, Count, Number, Settings, Text, nearest, word_for_none
 from firma_net.units import Fraction, Seconds
 
 DEFAULT_CLIENTS = 10
@@ -121,7 +121,7 @@ class SweepSettings(Settings):
 
 
 _TARGET_KEYS = {f"target_{name}": name for name in SCORE_KINDS}
-PRESENTATION = {"name", "metric", *_TARGET_KEYS}  # the keys that change no run
+PRESENTATION = {"name", "metric", "max_logged_messages", *_TARGET_KEYS}  # the keys that change no run
 if TYPE_CHECKING:
     _Targets = Settings
 else:
@@ -175,6 +175,9 @@ class Scenario(_Targets):
     churn: Churn | None = Field(None, description="Clients that come and go at random.")
     cuts: tuple[Cut, ...] = Field((), description="Links or partitions that fail at set times.")
     availability: Availability | None = Field(None, description="When each client is online, from a file.")
+    max_logged_messages: Annotated[Annotated[Count, Field(ge=0)] | None, *word_for_none("unlimited")] = Field(
+        100_000, description="messages.csv leaves out a run that sends more; or unlimited."
+    )
     sweep: SweepSettings | None = Field(None, description="What `sweep` varies; other commands pass over it.")
 
     @field_validator("rounds")

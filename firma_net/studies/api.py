@@ -29,9 +29,12 @@ def simulate(
     )
 
 
-def estimate(scenario: Source, overrides: Overrides = (), *, out: str | Path | None = None) -> StudyResults:
+def estimate(
+    scenario: Source, overrides: Overrides = (), *, out: str | Path | None = None, workers: int | None = None
+) -> StudyResults:
     """The times and bytes of `simulate`, with no training. There are no scores."""
-    return whole(compare(load_scenario(scenario, overrides), training=False, out=Path(out) if out else None))
+    checked, folder = load_scenario(scenario, overrides), Path(out) if out else None
+    return whole(compare(checked, training=False, out=folder, workers=workers))
 
 
 def load(folder: str | Path) -> StudyResults:

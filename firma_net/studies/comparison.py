@@ -1,23 +1,27 @@
-"""The main job: each of a scenario's protocols in turn, on the same data, weights and outages."""
+"""The main job: each of a scenario's protocols, on the same data, weights and outages."""
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from firma_net.errors import InputError, RunError
-from firma_net.learning.workers import Workers
-from firma_net.results.folder import Results
+from firma_net.learning.workers import Workers, worker_count
+from firma_net.results.folder import ClockKind, Results
+from firma_net.results.logs import OpenLogs
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, check_trainable, prepare
-from firma_net.runtime.lifecycle import Backend, run_protocol
+from firma_net.runtime.lifecycle import Backend, estimate_in_worker, run_protocol
 from firma_net.runtime.monitor import INTERRUPTED
 from firma_net.runtime.sim.simulation import simulate_nodes
 from firma_net.scenario.model import Scenario
-from firma_net.studies.background import run_interruptibly
+from firma_net.studies.background import run_interruptibly, start_in_order
 from firma_net.studies.findings import Failure, StudyResults
+from firma_net.studies.overlap import estimates_for_workers, trainings_at_once
 from firma_net.studies.store import ComparisonFolder
 from firma_net.studies.tasks import Hashes, list_tasks
 
@@ -42,23 +46,13 @@ def compare(
     folder = ComparisonFolder(out) if out else None
     if training:
         check_trainable(scenario)
-    stop, watcher = threading.Event(), watcher or Watcher()
-    runs: list[Run] = []
-
-    def results(*failures: Failure) -> StudyResults:
-        unfinished = len(runs) < len(scenario.protocols) or runs[-1].stopped == INTERRUPTED
-        return StudyResults(
-            tuple(runs),
-            out,
-            interrupted=unfinished and not failures,
-            clock="real" if real else "simulated",
-            failures=failures,
-            planned_runs=len(scenario.protocols),
-        )
-
+    in_workers = [] if training or workers == 0 else estimates_for_workers(scenario)
     with contextlib.ExitStack() as stack:
-        # First, so that the workers load torch while the data are read.
-        pool = stack.enter_context(Workers(workers, device)) if training else None
+        pool = None  # it starts first, so that the workers load while the data are read
+        if training:
+            pool = stack.enter_context(Workers(workers, device))
+        elif in_workers:
+            pool = stack.enter_context(Workers(min(worker_count(workers), len(in_workers)), None))
         federation = prepare(scenario, training=training)
         if folder:
             tasks = list(list_tasks([({}, scenario)], 1, Hashes(), device if training else None))
@@ -67,50 +61,131 @@ def compare(
         if real:
             federation = replace(federation, server_rates=(None, None))
             backend = stack.enter_context(real(federation))
+        comparison = _Comparison(federation, backend, pool, folder, watcher or Watcher(), save_models)
+        overlaps = pool and training and not real and device == "cpu"
+        at_once = trainings_at_once(federation, pool.count) if pool and overlaps else 1
+        return comparison.run(at_once, in_workers)
 
-        def run_all() -> None:
-            for number, options in enumerate(scenario.protocols):
-                if stop.is_set():
-                    return
-                if folder and (stored := folder.find(number)):
-                    runs.append(stored)
-                    watcher.run_ended(stored)
-                    continue
-                with folder.logs(number) if folder else contextlib.nullcontext() as logs:
-                    run = run_protocol(
-                        federation,
-                        options,
-                        pool,
-                        backend=backend,
-                        logs=logs,
-                        models=folder.models(number) if folder and save_models else None,
-                        watcher=watcher,
-                        stop=stop,
-                    )
-                if folder and run.stopped != INTERRUPTED:
-                    folder.keep(number, run)
-                runs.append(run)
-                if folder and number + 1 < len(scenario.protocols):  # in case this process is killed
-                    folder.publish(Results(tuple(runs), interrupted=True, clock=results().clock))
 
-        def interrupt() -> None:
-            stop.set()
-            if pool:
-                pool.close()
+class _Comparison:
+    """Runs may end in any order. The results always hold the first so many, in the scenario's order."""
 
+    def __init__(
+        self,
+        federation: Federation,
+        backend: Backend,
+        pool: Workers | None,
+        folder: ComparisonFolder | None,
+        watcher: Watcher,
+        save_models: bool,
+    ) -> None:
+        self._federation, self._backend, self._pool, self._folder = federation, backend, pool, folder
+        self._watcher, self._save_models = watcher, save_models
+        self._protocols = federation.scenario.protocols
+        self._clock: ClockKind = "simulated" if backend is simulate_nodes else "real"
+        self._runs: list[Run] = []
+        self._ended_early: dict[int, Run] = {}  # by number, until all before them have ended
+        self._stop, self._writing = threading.Event(), threading.Lock()
+
+    def run(self, at_once: int, in_workers: Sequence[int]) -> StudyResults:
+        """`at_once` runs go on in this process, beside the estimates whose numbers are `in_workers`."""
+        folder = self._folder
         try:
-            run_interruptibly(run_all, interrupt)
+            run_interruptibly(partial(self._run_all, at_once, in_workers), self._stop_all)
         except (InputError, RunError) as error:
-            if not stop.is_set():  # otherwise it only says that the workers were stopped
-                if not folder or not runs:
-                    raise
-                label = scenario.protocols[len(runs)].label
-                with contextlib.suppress(RunError):  # the runs are stored even so
-                    folder.publish_with_logs(results(Failure(label, scenario.seed, {}, str(error))))
-                kept = f"Finished runs are kept; the same command with --out {out} goes on from them."
-                raise RunError(f"{error}\n{kept}") from error
+            if not folder or not self._runs:
+                raise
+            label, seed = self._protocols[len(self._runs)].label, self._federation.scenario.seed
+            with contextlib.suppress(RunError):  # the runs are stored even so
+                folder.publish_with_logs(self._results(Failure(label, seed, {}, str(error))))
+            kept = f"Finished runs are kept; the same command with --out {folder.folder} goes on from them."
+            raise RunError(f"{error}\n{kept}") from error
+        results = self._results()
         if folder:
-            folder.publish_with_logs(results())
-            if not results().interrupted:
+            folder.publish_with_logs(results)
+            if not results.interrupted:
                 folder.remove_store()
-    return results()
+        return results
+
+    def _run_all(self, at_once: int, in_workers: Sequence[int]) -> None:
+        here = [number for number in range(len(self._protocols)) if number not in in_workers]
+        futures: dict[int, Future[None]] = {}
+        for numbers, perform, count in (
+            (here, self._run_here, at_once),
+            (in_workers, self._run_in_worker, self._pool.count if self._pool else 0),
+        ):
+            works = [partial(self._find_or_perform, number, perform) for number in numbers]
+            futures.update(zip(numbers, start_in_order(works, count), strict=True))
+        try:
+            for _, future in sorted(futures.items()):
+                future.result()
+        except BaseException:
+            self._stop_all()
+            raise
+        finally:
+            wait(futures.values())
+
+    def _stop_all(self) -> None:
+        self._stop.set()
+        if self._pool:
+            self._pool.close()
+
+    def _find_or_perform(self, number: int, perform: Callable[[int, OpenLogs], Run]) -> None:
+        folder, most = self._folder, self._federation.scenario.max_logged_messages
+        if folder and (stored := folder.find(number)):
+            self._watcher.run_ended(stored)
+            self._add(number, stored)
+            return
+        if self._stop.is_set():
+            return
+        try:
+            with folder.logs(number, most) if folder else contextlib.nullcontext() as open_logs:
+                run = perform(number, open_logs or contextlib.nullcontext)
+        except (InputError, RunError):
+            if self._stop.is_set():  # it only says that the workers were stopped
+                return
+            raise
+        if folder and run.stopped != INTERRUPTED:
+            with self._writing:
+                folder.keep(number, run)
+        self._add(number, run)
+
+    def _add(self, number: int, run: Run) -> None:
+        with self._writing:
+            self._ended_early[number] = run
+            while len(self._runs) in self._ended_early:
+                self._runs.append(self._ended_early.pop(len(self._runs)))
+            if self._folder and number < len(self._runs) < len(self._protocols):  # in case of `kill -9`
+                self._folder.publish(Results(tuple(self._runs), interrupted=True, clock=self._clock))
+
+    def _run_here(self, number: int, open_logs: OpenLogs) -> Run:
+        with open_logs() as logs:
+            return run_protocol(
+                self._federation,
+                self._protocols[number],
+                self._pool if self._federation.training else None,
+                backend=self._backend,
+                logs=logs,
+                models=self._folder.models(number) if self._folder and self._save_models else None,
+                watcher=self._watcher,
+                stop=self._stop,
+            )
+
+    def _run_in_worker(self, number: int, open_logs: OpenLogs) -> Run:
+        assert self._pool
+        self._watcher.run_began_elsewhere(self._protocols[number].label)
+        run = estimate_in_worker(self._federation, self._protocols[number], self._pool, open_logs)
+        self._watcher.run_ended(run)
+        return run
+
+    def _results(self, *failures: Failure) -> StudyResults:
+        runs, planned = tuple(self._runs), len(self._protocols)
+        unfinished = len(runs) < planned or any(run.stopped == INTERRUPTED for run in runs)
+        return StudyResults(
+            runs,
+            self._folder.folder if self._folder else None,
+            interrupted=unfinished and not failures,
+            clock=self._clock,
+            failures=failures,
+            planned_runs=planned,
+        )

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from firma_net.errors import InputError, RunError, users_traceback
-from firma_net.learning.workers import Workers
+from firma_net.learning.workers import Workers, worker_count
+from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, prepare
-from firma_net.runtime.lifecycle import run_protocol
+from firma_net.runtime.lifecycle import estimate_in_worker, run_protocol
+from firma_net.studies.overlap import trainings_at_once
 from firma_net.studies.tasks import Hashes, Task
 
 Outcome = Run | str  # the run, or why it failed
@@ -21,23 +23,27 @@ class _WorkersLostError(RunError):
 
 
 class LocalExecutor:
-    """Runs tasks on threads that share one pool of training workers. With no `device` nothing is trained."""
+    """Runs tasks on threads that share one pool of workers. With no `device` nothing is trained."""
 
-    def __init__(self, workers: int | None, device: str | None, hashes: Hashes) -> None:
+    def __init__(
+        self, workers: int | None, device: str | None, hashes: Hashes, *, estimates_in_workers: bool = False
+    ) -> None:
         self._count, self._device, self._hashes = workers, device, hashes
-        # A second run keeps the workers busy while the first ends a round. Without worker processes, two
-        # runs would gain nothing, and would share torch's random state.
-        self.concurrency = 2 if device and workers != 0 else 1
+        self._estimates_in_workers = estimates_in_workers and workers != 0
+        self.concurrency = 1
+        if device and workers != 0:  # see `trainings_at_once`
+            self.concurrency = 2
+        elif self._estimates_in_workers:
+            self.concurrency = worker_count(workers)
         self._threads = ThreadPoolExecutor(self.concurrency, "firma-net")
         self._workers: Workers | None = None
         self._prepared: dict[str, Federation] = {}
         self._lock, self._preparing, self._stop = threading.Lock(), threading.Lock(), threading.Event()
-        # A training holds one slot. A retry holds them all, so that it runs alone.
+        # A run holds one slot, or all of them if it must run alone.
         self._slots = [threading.Lock() for _ in range(self.concurrency)]
-        self._retrying = threading.Lock()
+        self._taking_slots = threading.Lock()
 
     def start_workers(self) -> Workers:
-        assert self._device
         with self._lock:
             if self._stop.is_set():
                 raise RunError("the sweep was stopped")
@@ -86,24 +92,28 @@ class LocalExecutor:
         Returns None if the protocol needs real weights, records values, or depends on the network.
         """
         with contextlib.suppress(RunError):
-            run = run_protocol(federation, task.options, None, stop=self._stop)
+            run = self._estimate(federation, task, None)
             same = _layout(run) == _layout(trained) and _traffic(run) == _traffic(trained)
             if same and not run.stopped and not trained.recorded:
                 return run.with_scores_of(trained)
         return None
 
     def _run(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
-        if not self._device:
-            return run_protocol(federation, task.options, None, watcher=watcher, stop=self._stop)
-        with contextlib.suppress(_WorkersLostError), self._slot():
-            return self._train(federation, task, watcher)
-        # Either run may have been the cause, or the two together, so each tries once more on its own.
-        with self._retrying, _holding(self._slots):
-            return self._train(federation, task, watcher)
+        perform = self._train if self._device else self._estimate
+        if self._device:
+            overlaps = trainings_at_once(federation, worker_count(self._count)) > 1
+        else:
+            overlaps = task.options.name in BUILT_IN
+        # If a worker dies, any run may have been the cause, or all together, so each tries again on its own.
+        if overlaps:
+            with contextlib.suppress(_WorkersLostError), self._slot():
+                return perform(federation, task, watcher)
+        with self._taking_slots, _holding(self._slots):
+            return perform(federation, task, watcher)
 
     @contextlib.contextmanager
     def _slot(self) -> Iterator[None]:
-        with self._retrying:
+        with self._taking_slots:
             slot = next(slot for slot in self._slots if slot.acquire(blocking=False))
         try:
             yield
@@ -111,11 +121,23 @@ class LocalExecutor:
             slot.release()
 
     def _train(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
-        workers = self.start_workers()
-        try:
+        with self._live_workers() as workers:
             return run_protocol(
                 federation, task.options, workers, watcher=watcher, stop=self._stop, share=task.share
             )
+
+    def _estimate(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
+        if not self._estimates_in_workers or task.options.name not in BUILT_IN:
+            return run_protocol(federation, task.options, None, watcher=watcher, stop=self._stop)
+        with self._live_workers() as workers:
+            return estimate_in_worker(federation, task.options, workers)
+
+    @contextlib.contextmanager
+    def _live_workers(self) -> Iterator[Workers]:
+        """If one dies, all are stopped, and the next run starts new ones."""
+        workers = self.start_workers()
+        try:
+            yield workers
         except RunError as error:
             if not workers.failed or self._stop.is_set():
                 raise

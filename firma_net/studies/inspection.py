@@ -132,7 +132,7 @@ def _inspect_protocol(federation: Federation, options: Options) -> ProtocolInspe
         label=options.label,
         protocol=options.name,
         topology=options.topology,
-        shared_values=federation.shared_size(options),
+        shared_values=options.shared_size(federation.profile),
         reorders=options.reorders_ring,
         ring_order=federation.ring_order(options),
         traffic=traffic,

@@ -122,7 +122,8 @@ def _publish(federation: Federation, stored: Checkpoint, out: Path, interrupted:
         out = make_numbered_folder(out)
     begun = journal.read_events(stored.entries(), journal.known(stored.saved.scores))
     try:
-        with staged_files(out, last=SUMMARY) as staging, Logs.open(staging) as logs:
+        most = federation.scenario.max_logged_messages
+        with staged_files(out, last=SUMMARY) as staging, Logs.open(staging, most) as logs:
             runs = tuple(journal.replay(federation, number, events, logs) for number, events in begun.items())
             planned = len(federation.scenario.protocols)
             results = StudyResults(runs, out, interrupted, clock="real", planned_runs=planned)

@@ -28,6 +28,7 @@ class RunProgress(Watcher):
     def __init__(self) -> None:
         self.recorder: Recorder | None = None
         self.run: Run | None = None
+        self.elsewhere = False  # it runs in another process, and so gets no recorder
         self.started = 0.0  # on the host's clock
         self._first_reading: tuple[float, float] | None = None  # the time, and the share done by then
 
@@ -36,6 +37,10 @@ class RunProgress(Watcher):
 
     def run_ended(self, run: Run) -> None:
         self.run = run
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.recorder or self.elsewhere) and not self.run
 
     @property
     def share(self) -> float:
@@ -59,16 +64,23 @@ class RunProgress(Watcher):
 
 
 class ComparisonProgress(Watcher):
-    """A scenario's runs by label, in the order in which they take their turns."""
+    """A scenario's runs by label, in the order in which they start."""
 
     def __init__(self, scenario: Scenario, *, training: bool) -> None:
         self.scenario, self.training = scenario, training
         self.runs = {options.label: RunProgress() for options in scenario.protocols}
-        self.current: str | None = None  # the label of the run that began last
+
+    @property
+    def current(self) -> str | None:
+        """The label of the run to show in detail: the first that is under way, or else the last to begin."""
+        begun = [label for label, progress in self.runs.items() if progress.recorder]
+        return next((label for label in begun if not self.runs[label].run), begun[-1] if begun else None)
 
     def run_began(self, recorder: Recorder) -> None:
         self.runs[recorder.info.label].run_began(recorder)
-        self.current = recorder.info.label
+
+    def run_began_elsewhere(self, label: str) -> None:
+        self.runs[label].elsewhere = True
 
     def run_ended(self, run: Run) -> None:
         self.runs[run.label].run_ended(run)

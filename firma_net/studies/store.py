@@ -6,7 +6,7 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -20,7 +20,7 @@ from firma_net.files import check_vacant, staged_files
 from firma_net.learning.saved_models import FOLDER as MODELS
 from firma_net.learning.saved_models import file_name
 from firma_net.results.folder import SUMMARY, Results
-from firma_net.results.logs import Logs
+from firma_net.results.logs import Logs, OpenLogs
 from firma_net.results.records import Run
 from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Task, digest
@@ -195,13 +195,14 @@ class ComparisonFolder(_StoringFolder):
         return _read(place / "run.json") if all((place / name).is_file() for name in Logs.FILES) else None
 
     @contextlib.contextmanager
-    def logs(self, number: int) -> Iterator[Logs]:
+    def logs(self, number: int, max_messages: int | None) -> Iterator[OpenLogs]:
+        """Gives a function that opens the run's logs, in any process."""
         place = self._places[number]
         try:
             with self._explaining():
                 place.mkdir(exist_ok=True)
-                with staged_files(place) as staging, Logs.open(staging, number) as logs:
-                    yield logs
+                with staged_files(place) as staging:
+                    yield partial(Logs.open, staging, max_messages, number)
         except Exception:
             shutil.rmtree(place, ignore_errors=True)  # on a full disk, this makes room for the results
             raise

@@ -11,6 +11,7 @@ from firma_net.scenario.model import Scenario
 from firma_net.studies.executor import LocalExecutor
 from firma_net.studies.findings import StudyResults, whole
 from firma_net.studies.grid import Grid, Varied, check_each, plan
+from firma_net.studies.overlap import repays_workers
 from firma_net.studies.progress import SweepProgress
 from firma_net.studies.scheduler import Executor, Scheduler
 from firma_net.studies.store import SweepFolder
@@ -85,7 +86,13 @@ class Sweeper(contextlib.ExitStack):
 
                 self._executor = ClusterExecutor(cluster, self._device, first)
             else:
-                self._executor = LocalExecutor(workers, self._device, self._hashes)
+                runs = [(scenario, each) for _, scenario in first.points for each in scenario.protocols]
+                self._executor = LocalExecutor(
+                    workers,
+                    self._device,
+                    self._hashes,
+                    estimates_in_workers=repays_workers(runs, first.seeds),
+                )
             stack.callback(self._executor.close)
             if training and isinstance(self._executor, LocalExecutor):
                 self._executor.start_workers()  # they load torch while the data are read

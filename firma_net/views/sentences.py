@@ -213,6 +213,8 @@ def _incidents_of(run: Run) -> Iterator[str]:
         yield f"{incident}, so not ranked on cost" if unranked else incident
     if run.communicates and not run.messages and not run.stopped:
         yield "sent no message"
+    if run.too_many_to_log:
+        yield "left out of messages.csv for its size; `--set max_logged_messages=unlimited` logs it"
     if dropped := _dropped_messages(run):
         yield f"full mailboxes dropped {counted(dropped, 'message')}"
     if (target := run.target_round) and target.phase == WARM_UP:

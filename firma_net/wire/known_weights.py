@@ -40,7 +40,7 @@ class KnownWeights:
         """Gives `part` its new values, and returns them. They must follow from what was `written`."""
         digest = hashlib.sha256(self.history + f"{part.start} {part.stop}".encode())
         for piece in written:
-            digest.update(np.ascontiguousarray(piece))
+            digest.update(np.ascontiguousarray(piece).data)
         history = digest.digest()
         if (values := self._shared.get(history)) is None:
             values = self._shared[history] = new_values()

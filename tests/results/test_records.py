@@ -108,3 +108,14 @@ def test_a_damaged_or_newer_folder_is_refused(tmp_path, damage, why):
     damage(firma_net.estimate({"rounds": 1}, out=tmp_path / "run").folder)
     with pytest.raises(InputError, match=why):
         firma_net.load(tmp_path / "run")
+
+
+def test_a_run_with_too_many_messages_is_left_out_of_the_log_and_the_output_says_so(tmp_path):
+    scenario = {"clients": 4, "rounds": 3, "protocols": ["fedavg", "fibfl++", "rdfl"]}
+    short = firma_net.estimate(scenario | {"max_logged_messages": 24}, out=tmp_path / "short")
+    firma_net.estimate(scenario | {"max_logged_messages": "unlimited"}, out=tmp_path / "whole")
+    assert [run.too_many_to_log for run in firma_net.load(short.folder).runs] == [False, True, False]
+    whole = rows(tmp_path / "whole/messages.csv")
+    assert rows(tmp_path / "short/messages.csv") == [row for row in whole if row["label"] != "fibfl++"]
+    page = firma_net.report(short.folder).read_text()
+    assert "fibfl++: left out of messages.csv" in page and "fibfl++ sent too many messages to log" in page

@@ -74,7 +74,7 @@ def test_the_actors_weights_equal_the_matrix_versions(workers, name):
 
         counts = [federation.shards.class_counts(client) for client in range(4)]
         expected = matrix_version(
-            name, counts, 6, trainer.first_weights(), federation.shared_size(options), train
+            name, counts, 6, trainer.first_weights(), options.shared_size(federation.profile), train
         )
     np.testing.assert_allclose(toy.weights(), expected, atol=1e-3)  # rounding can flip a ReLU
 

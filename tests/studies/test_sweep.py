@@ -209,7 +209,7 @@ def test_a_point_that_kills_the_workers_fails_alone(tmp_path):
     scenario = SMALL | {"model": {"factory": f"{tmp_path / 'model.py'}:make"}, "protocols": ["fedavg"]}
     results, _ = counted_sweep(scenario, {"training.batch_size": [13, 1000]}, workers=1)
     assert [run.varied for run in results.runs] == [{"training.batch_size": 1000}]
-    assert "a training worker died" in results.failures[0].error
+    assert "a worker died" in results.failures[0].error
 
 
 def test_other_folders_and_running_sweeps_are_left_alone(tmp_path):

@@ -6,6 +6,7 @@ from firma_net.errors import RunError
 from firma_net.wire.codecs import CodecSettings
 from firma_net.wire.coder import FrameCoder
 from firma_net.wire.frame import measure, pack, unpack
+from firma_net.wire.known_weights import SharedArrays
 from firma_net.wire.message import Message
 from firma_net.wire.shape_only import ShapeOnlyArray
 
@@ -138,3 +139,26 @@ def test_blank_arithmetic_has_numpys_shapes_and_types(formula):
 def test_a_blank_has_no_values_to_give(formula):
     with pytest.raises(RunError, match="use `simulate`"):
         formula(ShapeOnlyArray((20,)))
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_coders_that_share_their_arrays_give_what_separate_ones_do(codec):
+    """Whole weights and slices, to two peers that hear the same and one that misses some."""
+    first, random, shared = noise(600), np.random.default_rng(1), SharedArrays()
+    built, buffers = CodecSettings.model_validate(codec).build(), [range(590, 600)]
+    together = [[FrameCoder(built, first, buffers, shared) for _ in range(2)] for _ in range(3)]
+    apart = [[FrameCoder(built, first, buffers) for _ in range(2)] for _ in range(3)]
+    handed_out = []
+    for step in range(30):
+        start, stop = sorted(random.integers(601, size=2).tolist()) if step % 3 else (0, 600)
+        fields = {"weights": noise(600, step)[start:stop], "offset": start}
+        message, heard = Message("slice", 1, step, fields), []
+        for (sender, receiver), (lone_sender, lone_receiver) in zip(
+            together, apart[: 2 + step % 2], strict=False
+        ):
+            frame = sender.encode(message)
+            assert frame == lone_sender.encode(Message("slice", 1, step, fields))
+            heard.append(receiver.decode(unpack(frame))["weights"])
+            handed_out.append((heard[-1], lone_receiver.decode(unpack(frame))["weights"].copy()))
+        assert heard[0] is heard[1]
+    assert all(np.array_equal(*pair) for pair in handed_out)

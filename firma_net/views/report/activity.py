@@ -133,7 +133,9 @@ def _read_log(
             activities[number].take(state, own)
             unread[number] -= len(own)
     # A spreadsheet drops all rows past a million, and their nodes would then seem to wait.
-    if state is State.TRANSFER and max(unread.values()) > 0:
+    if state is State.TRANSFER and any(
+        unread[n] > 0 and not activities[n].run.too_many_to_log for n in unread
+    ):
         raise ValueError("it lacks messages that summary.json counts")
 
 

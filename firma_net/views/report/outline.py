@@ -216,5 +216,10 @@ class Outline:
                 "This folder has no log of messages. For a full timeline and trace, report on a run of"
                 " “firma-net simulate” or “estimate”, with any varied values given as --set."
             )
-        shown = self.activities[:TIMELINES]
+        if unlogged := [plain(each.run.label) for each in self.activities if each.run.too_many_to_log]:
+            lead += (
+                f"{listed(unlogged, 9)} sent too many messages to log. For a timeline and a full trace,"
+                " run again with --set max_logged_messages=unlimited."
+            )
+        shown = [each for each in self.activities[:TIMELINES] if not each.run.too_many_to_log]
         yield PageSection("Timeline", lead, timeline(shown, self._styles, time, logged=self._logged))

@@ -84,6 +84,7 @@ def _tracks(activity: RunActivity, most: int) -> tuple[dict[str, list[Slice]], s
     until = min(activity.messages.cut_at, activity.compute.cut_at, *next_left_out)
     limits = [f"{len(traced)} of {len(run.nodes):,} nodes"] if len(traced) < len(run.nodes) else []
     limits += [f"the first {format_seconds(until)}"] if until < math.inf else []
+    limits += ["what is not a message"] if run.too_many_to_log else []
     kept = {name: [piece for piece in slices if piece.start <= until] for name, slices in tracks.items()}
     return kept, " and ".join(limits)
 

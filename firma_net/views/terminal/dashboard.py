@@ -141,8 +141,8 @@ class Dashboard:
         canvas.write(2, top, heading, "dim")
         canvas.write(2 + room, top, figures(headings), "dim")
         for y, (each, row) in enumerate(zip(shown, cells, strict=True), start=top + 1):
-            weight = "bold" if each is current else ""
-            queued = not (each.progress.recorder or each.progress.run)
+            weight = "bold" if each is current or each.progress.is_running else ""
+            queued = not (each.progress.is_running or each.progress.run)
             canvas.write(0, y, each.letter, f"bold reverse {each.colour}")
             canvas.write(2, y, shorten(each.label, label_width), f"{weight} {each.colour}")
             if bar >= 4:
@@ -214,7 +214,7 @@ def _cells(progress: RunProgress) -> dict[str, str]:
         seconds, wire_bytes = recorder.now, recorder.totals().wire_bytes
         left = _countdown(progress.seconds_left, time.monotonic() - progress.started)
     else:
-        return {"time left": "queued"}
+        return {"time left": "running" if progress.elsewhere else "queued"}
     if by_clock:  # before its first evaluation, a protocol may still turn out to have rounds
         round_cell = BY_CLOCK if rounds else ""
     else:

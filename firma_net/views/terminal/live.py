@@ -97,15 +97,18 @@ def _print_lines(console: Console, title: str, progress: ComparisonProgress, ove
 
 
 def _lines(progress: RunProgress, over: threading.Event) -> Iterator[str]:
-    if not (recorder := progress.recorder):
+    if recorder := progress.recorder:
+        outages_shown = 0
+        for record in _milestones(progress, over):
+            outages = [o for o in recorder.outages[:OUTAGE_LINES] if o.start <= record.simulated_seconds]
+            yield from map(_outage_line, outages[outages_shown:])
+            outages_shown = len(outages)
+            yield _progress_line(recorder.info, record)
+    elif not progress.elsewhere:
         yield "finished earlier, and taken from the folder"
         return
-    outages_shown = 0
-    for record in _milestones(progress, over):
-        outages = [o for o in recorder.outages[:OUTAGE_LINES] if o.start <= record.simulated_seconds]
-        yield from map(_outage_line, outages[outages_shown:])
-        outages_shown = len(outages)
-        yield _progress_line(recorder.info, record)
+    elif progress.run and progress.run.history:
+        yield _progress_line(progress.run, progress.run.history[-1])
     if run := progress.run:
         if run.stopped:
             yield f"stopped: {plain(run.stopped)}"
