@@ -1,7 +1,8 @@
 """The only module that calls torch's private operators. Tests compare each with its public equivalent.
 
-They are used for speed. oneDNN's matrix product is twice as fast as the default one on AMD hosts. The public
-way to the fused updates, `torch.optim`, imports the compiler stack, which takes seconds.
+They are used for speed. On AMD hosts with AVX-512, oneDNN's matrix product is twice as fast as the default
+one; with AVX2 it is a fifth slower. The public way to the fused updates, `torch.optim`, imports the compiler
+stack, which takes seconds.
 """
 
 from typing import Any
@@ -14,15 +15,20 @@ _ONEDNN = (
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
+_ONEDNN_GAINS = _ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _onednn_linear: Any = torch.ops.mkldnn._linear_pointwise.default if _ONEDNN else None
 _linear = torch.nn.functional.linear
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
 
+def uses_onednn(x: Tensor) -> bool:
+    return _ONEDNN_GAINS and x.is_cpu
+
+
 def is_large(x: Tensor, multiplications: int) -> bool:
-    """Whether oneDNN can multiply `x`, and the product is large enough to repay oneDNN's set-up."""
-    return _ONEDNN and x.is_cpu and multiplications >= 1 << 21
+    """Whether a product goes to oneDNN, which must be large enough to repay oneDNN's set-up."""
+    return multiplications >= 1 << 21 and uses_onednn(x)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, large: bool) -> Tensor:

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from firma_net.errors import InputError
+from firma_net.learning import kernels
 from firma_net.learning.dense.stack import DenseStack
 from firma_net.learning.factory import make_module
 from firma_net.learning.gradients import Autograd, gradients_of
@@ -41,6 +42,14 @@ def accuracy(module, x, y):
     return (module(x).argmax(1) == y).sum().item() / len(y)
 
 
+@pytest.fixture(params=[False, True], ids=["default products", "oneDNN"])
+def _either_products(request, monkeypatch):
+    if request.param and not kernels._ONEDNN:
+        pytest.skip("this build of torch, or this processor, has no oneDNN")
+    monkeypatch.setattr(kernels, "_ONEDNN_GAINS", request.param)
+
+
+@pytest.mark.usefixtures("_either_products")
 @pytest.mark.parametrize("batch", [1, 7, 35, 64])
 @pytest.mark.parametrize("learning", [slice(None), slice(-2), slice(-2, None), slice(1, None, 3)])
 @pytest.mark.parametrize("given", [{}, {"layer_norm": False}, {"hidden": [5]}])
@@ -59,6 +68,7 @@ def test_gradients_by_hand_equal_autograds(given, learning, batch):
     assert all(gradient.is_contiguous() for gradient in found)
 
 
+@pytest.mark.usefixtures("_either_products")
 def test_the_cnns_quick_products_equal_torchs():
     torch.manual_seed(0)
     module = make_module(ModelSettings(kind="cnn"), (1, 28, 28), 10)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from firma_net.learning import kernels
 from firma_net.learning.dense.layers import LAYERS, DenseLayerNorm, GradientsByIndex
 
 
@@ -56,7 +57,7 @@ class DenseStack:
     def _padded_scores(self, x: Tensor) -> Tensor:
         """Pads the batch to one of a few sizes, since oneDNN caches 0.5 MB of code for each shape."""
         x, batch = x.flatten(1), x.shape[0]
-        if batch > 8 and (missing := -batch % max(8, 1 << batch.bit_length() - 3)):
+        if batch > 8 and kernels.uses_onednn(x) and (missing := -batch % max(8, 1 << batch.bit_length() - 3)):
             x = nn.functional.pad(x, (0, 0, 0, missing))
         for layer in self._layers:
             x = layer.forward(x)
