@@ -17,7 +17,6 @@ from firma_net.errors import InputError
 from firma_net.files import version_of
 from firma_net.network.parameters import TraceFile
 from firma_net.network.rows import (
-    NumberedRow,
     column_unit,
     is_number,
     read_number,
@@ -28,6 +27,7 @@ from firma_net.network.rows import (
 from firma_net.units import RATE, TIME
 
 MAHIMAHI_PACKET = 1500
+NumberedLines = tuple[Sequence[int], NDArray[np.float64]]  # each row of numbers, and its line in the file
 _TIME_NAMES, _RATE_NAMES = "timestamp|time|t", "rate|bandwidth|throughput|uplink|downlink"
 
 
@@ -85,17 +85,41 @@ def read_bandwidth(file: TraceFile) -> BandwidthTrace:
 
 @lru_cache(maxsize=256)
 def _read_version(file: TraceFile, version: object) -> BandwidthTrace:
-    # Mahimahi's own files have millions of lines, and nothing but whole numbers.
-    text = read_text(file.path)
-    if not (file.unit or file.time_unit) and re.fullmatch(r"[0-9][0-9\n]*", text):
-        times = np.fromstring(text, sep="\n")
-        if np.isfinite(times[-1]) and (times[:-1] <= times[1:]).all():
-            return BandwidthTrace(_packet_periods(times))
-    return _read_table(file)
+    path, text = file.path, read_text(file.path)
+    lines, numbers = _plain_numbers(path, text) or _checked_numbers(path)
+    heading = _heading(text, lines[0], numbers.shape[1])
+    if numbers.shape[1] == 1:
+        periods = _mahimahi(file, heading, lines, numbers[:, 0])
+    else:
+        periods = _log(file, heading, *numbers.T)
+    if not periods[:, 1].any():
+        raise InputError(f"{path} never offers any bandwidth, so nothing could be sent")
+    return BandwidthTrace(periods)
 
 
-def _read_table(file: TraceFile) -> BandwidthTrace:
-    path = file.path
+def _plain_numbers(path: Path, text: str) -> NumberedLines | None:
+    """Real traces have millions of lines. None unless all is in order, below one heading at most."""
+    start = re.match(
+        r"(?:[A-Za-z#][^\d\n]*\n)?(?=\d[\d.]*(?:(?:([,;])|[ \t]+)\d[\d.]*)?$)", text, re.MULTILINE
+    )
+    if not start:
+        return None
+    above = start[0].count("\n")
+    try:
+        numbers = np.loadtxt(
+            path, delimiter=start[1], comments=None, skiprows=above, ndmin=2, encoding="utf-8-sig"
+        )
+    except ValueError:
+        return None
+    times = numbers[:, 0]
+    in_order = np.isfinite(numbers).all() and numbers.min() >= 0 and (times[:-1] <= times[1:]).all()
+    if not in_order or (numbers.shape[1] == 1 and (times % 1).any()):
+        return None
+    return range(above + 1, above + 1 + len(numbers)), numbers
+
+
+def _checked_numbers(path: Path) -> NumberedLines:
+    """Row by row, which allows for much more, and names the line of a mistake."""
     rows = [(line, [cell for cell in cells if cell]) for line, cells in read_rows(path)]
     first = next((index for index, (_, cells) in enumerate(rows) if any(map(is_number, cells))), None)
     formats = "expected one column (Mahimahi's milliseconds) or two (a time and a rate)"
@@ -111,16 +135,13 @@ def _read_table(file: TraceFile) -> BandwidthTrace:
     for (line, _), (before, time) in zip(rows[1:], pairwise(times), strict=True):
         if time < before:
             raise InputError(f"{path}, line {line}: time goes back, from {before:g} to {time:g}")
-    heading = _heading(path, rows[0][0], width)
-    periods = _mahimahi(file, heading, rows, times) if width == 1 else _log(file, heading, rows, times)
-    if not periods[:, 1].any():
-        raise InputError(f"{path} never offers any bandwidth, so nothing could be sent")
-    return BandwidthTrace(periods)
+    rates = [[read_number(cells[1], path, f"line {line}") for line, cells in rows]] if width == 2 else []
+    return [line for line, _ in rows], np.column_stack([times, *rates])
 
 
-def _heading(path: Path, first_line: int, width: int) -> list[str] | None:
+def _heading(text: str, first_line: int, width: int) -> list[str] | None:
     """The cells of the line above the numbers. A comment counts only if a column's unit can be read in it."""
-    above = [line.strip(' \t,;"') for line in read_text(path).splitlines()[: first_line - 1]]
+    above = [line.strip(' \t,;"') for line in text.split("\n", first_line - 1)[:-1]]
     above = [line for line in above if line]
     line = next((line for line in reversed(above) if not line.startswith("#")), above[-1] if above else "#")
     cells = [cell.strip(' "#') for cell in re.split(r"[\t,;|]+", line)]
@@ -133,17 +154,18 @@ def _heading(path: Path, first_line: int, width: int) -> list[str] | None:
 
 
 def _mahimahi(
-    file: TraceFile, heading: list[str] | None, rows: list[NumberedRow], times: list[float]
+    file: TraceFile, heading: list[str] | None, lines: Sequence[int], times: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     path, meaning = file.path, "has one column, so it is read as Mahimahi's milliseconds"
     if file.unit or file.time_unit:
         raise InputError(f"{path} {meaning}; leave out its units, or add a column of times")
     if heading and split_heading(heading[0], _TIME_NAMES, TIME) not in ((True, None), (True, 0.001)):
         raise InputError(f"{path} {meaning}, but its heading is '{heading[0][:60]}'")
-    for (line, _), time in zip(rows, times, strict=True):
-        if not time.is_integer():
-            raise InputError(f"{path}, line {line}: a Mahimahi trace holds whole milliseconds, not {time:g}")
-    return _packet_periods(np.array(times))
+    for row in np.flatnonzero(times % 1)[:1]:
+        raise InputError(
+            f"{path}, line {lines[row]}: a Mahimahi trace holds whole milliseconds, not {times[row]:g}"
+        )
+    return _packet_periods(times)
 
 
 def _packet_periods(milliseconds: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -156,7 +178,7 @@ def _packet_periods(milliseconds: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _log(
-    file: TraceFile, heading: list[str] | None, rows: list[NumberedRow], times: list[float]
+    file: TraceFile, heading: list[str] | None, times: NDArray[np.float64], rates: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Each rate holds until the next line's time. The last one holds as long as the one before it."""
     path = file.path
@@ -170,7 +192,6 @@ def _log(
     )
     bits = column_unit(path, rate, split_heading(rate, _RATE_NAMES, RATE)[1], "unit", file.unit, RATE)
     seconds = column_unit(path, time, stated, "time_unit", file.time_unit, TIME)
-    rates = [read_number(cells[1], path, f"line {line}") * bits / 8 for line, cells in rows]
-    lengths = [(after - before) * seconds for before, after in pairwise(times)]
-    lengths.append(next((length for length in reversed(lengths) if length), 1.0))
-    return np.array([(length, length * rate) for length, rate in zip(lengths, rates, strict=True) if length])
+    lengths = np.diff(times) * seconds
+    lengths = np.append(lengths, lengths[lengths > 0][-1] if lengths.any() else 1.0)
+    return np.column_stack([lengths, lengths * (rates * bits / 8)])[lengths > 0]

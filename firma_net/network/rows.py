@@ -10,6 +10,9 @@ from firma_net.units import Dimension
 
 MAX_BYTES = 100 * 10**6
 
+# A spreadsheet's error, such as #REF!, is no comment.
+_SKIPPED = re.compile(r"""[ \t,;"]*($|#(?!N/A\b|[A-Z/0]+[!?]))""")
+
 NumberedRow = tuple[int, list[str]]
 
 
@@ -27,7 +30,7 @@ def read_text(path: Path) -> str:
 def read_rows(path: Path) -> list[NumberedRow]:
     """Splits lines at tabs, semicolons, commas, bars or spaces. Blank lines and `#` comments are skipped."""
     numbered = enumerate(read_text(path).splitlines(), 1)
-    lines = [(number, line) for number, line in numbered if line.strip(' \t,;"')[:1] not in ("", "#")]
+    lines = [(number, line) for number, line in numbered if not _SKIPPED.match(line)]
     if not lines:
         raise InputError(f"{path} is empty")
     sample = lines[len(lines) // 2][1].strip()

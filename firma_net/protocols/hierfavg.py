@@ -76,7 +76,10 @@ class _Poll:
         self._node, self._tickets = node, count(int(1000 * node.time))
 
     async def ask(self, groups: Sequence[Sequence[int]], weights: Vector) -> None:
-        self._groups, self._weights, self._ticket = groups, weights, next(self._tickets)
+        self._weights, self._ticket = weights, next(self._tickets)
+        self._group_of = {client: number for number, group in enumerate(groups) for client in group}
+        # By number: the groups that have not answered, and of those the ones with a member left to ask.
+        self._unheard, self._open = dict(enumerate(groups)), dict(enumerate(groups))
         self._asked: set[int] = set()
         self._replies: dict[int, Message] = {}
         await self._ask_next()
@@ -86,33 +89,35 @@ class _Poll:
         node = self._node
 
         def is_done() -> bool:
-            return node.overdue or (not self._awaited() and (bool(self._replies) or not node.is_server))
+            awaits_some = any(node.is_present(client) for group in self._unheard.values() for client in group)
+            return node.overdue or (not awaits_some and (bool(self._replies) or not node.is_server))
 
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not is_done():
                     await self._ask_next()
-                    message = await node.receive(
-                        lambda: is_done() or not self._asked.issuperset(self._awaited())
-                    )
+                    message = await node.receive(lambda: is_done() or self._to_ask())
                     if message and WEIGHTS in message.fields:  # two aggregators must not wait for each other
                         await _reply(node, message, None, 0)
-                    elif message and message["ticket"] == self._ticket and self._is_awaited(message.sender):
-                        self._replies[message.sender] = message
+                    elif message and message["ticket"] == self._ticket:
+                        self._take(message)
         replies = [reply for _, reply in sorted(self._replies.items())]
         return [reply for reply in replies if UPDATE in reply.fields and reply["samples"]]
 
-    def _awaited(self) -> list[int]:
-        unheard = (group for group in self._groups if self._replies.keys().isdisjoint(group))
-        firsts = (next(filter(self._node.is_present, group), None) for group in unheard)
-        return [client for client in firsts if client is not None]
-
-    def _is_awaited(self, client: int) -> bool:
+    def _take(self, reply: Message) -> None:
         """Not if a stand-in has answered for its group, which would then count twice."""
-        return any(client in group and self._replies.keys().isdisjoint(group) for group in self._groups)
+        if (number := self._group_of.get(reply.sender)) in self._unheard:
+            self._replies[reply.sender] = reply
+            del self._unheard[number]
+            self._open.pop(number, None)
+
+    def _to_ask(self) -> list[int]:
+        firsts = (next(filter(self._node.is_present, group), None) for group in self._open.values())
+        return [client for client in firsts if client is not None and client not in self._asked]
 
     async def _ask_next(self) -> None:
-        for client in self._awaited():
-            if client not in self._asked:
-                self._asked.add(client)
-                await self._node.send(client, self._weights, ticket=self._ticket, samples=0)
+        for client in self._to_ask():
+            self._asked.add(client)
+            if self._asked.issuperset(self._open[self._group_of[client]]):
+                del self._open[self._group_of[client]]
+            await self._node.send(client, self._weights, ticket=self._ticket, samples=0)

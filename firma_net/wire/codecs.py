@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
@@ -54,23 +55,30 @@ class Quantiser:
         return {"scales": (math.ceil(size / BLOCK), "<f4"), "codes": (math.ceil(size * self.bits / 8), "|u1")}
 
     def encode(self, vector: Vector) -> Parts:
-        counts = np.diff(np.minimum(np.arange(0, len(vector) + BLOCK, BLOCK), len(vector))).astype(np.float32)
-        scales, levels = self._quantise(np.pad(vector, (0, -len(vector) % BLOCK)).reshape(-1, BLOCK), counts)
-        length = self.layout(len(vector))["codes"][0]
+        size, layout = len(vector), self.layout(len(vector))
+        blocks = np.empty((layout["scales"][0], BLOCK), np.float32)
+        blocks.ravel()[:size], blocks.ravel()[size:] = vector, 0
+        counts = np.full(len(blocks), BLOCK, np.float32)
+        counts[-1:] = size % BLOCK or BLOCK
+        scales, levels = self._quantise(blocks, counts)
+        length = layout["codes"][0]
         lanes = levels.astype(np.uint8).ravel()[: length * 8 // self.bits].reshape(8 // self.bits, length)
-        codes = lanes[0].copy()
-        for number, lane in enumerate(lanes[1:], start=1):
-            codes |= lane << number * self.bits
-        return {"scales": scales, "codes": codes}
+        return {"scales": scales, "codes": np.bitwise_or.reduce(lanes * self._lane_factors)}
 
     def decode(self, parts: Parts, size: int) -> Vector:
         codes, scales = parts["codes"], parts["scales"]
         levels = np.zeros(len(scales) * BLOCK, np.uint8)
-        for number in range(8 // self.bits):
-            levels[number * len(codes) :][: len(codes)] = codes >> number * self.bits & (1 << self.bits) - 1
+        lanes = levels[: len(codes) * 8 // self.bits].reshape(8 // self.bits, len(codes))
+        np.floor_divide(codes, self._lane_factors, out=lanes)
+        levels &= (1 << self.bits) - 1
         values = self._values(levels)
         values.reshape(-1, BLOCK)[:] *= scales[:, None]
         return values[:size]
+
+    @cached_property
+    def _lane_factors(self) -> NDArray[np.uint8]:
+        """A byte holds one value from each lane. numpy multiplies and divides bytes faster than it shifts."""
+        return np.array([[1 << shift] for shift in range(0, 8, self.bits)], np.uint8)
 
     def _quantise(self, blocks: Vector, counts: Vector) -> tuple[Vector, NDArray[Any]]:
         """Each block's scale, and each value's level. `counts` leaves out the last block's padding."""

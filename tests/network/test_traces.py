@@ -190,3 +190,20 @@ def test_a_trace_is_read_again_only_once_it_has_changed(tmp_path):
     assert read_bandwidth(TraceFile(path)) is first and first.mean_rate == 3 * 1500 / 0.004
     path.write_text("# the same, as typed\n1\n 1\n4\n8\n")
     assert read_bandwidth(TraceFile(path)).mean_rate == 4 * 1500 / 0.008
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?"])
+def test_a_spreadsheets_error_is_not_taken_for_a_comment(tmp_path, error):
+    (tmp_path / "log.csv").write_text(f"# NOTE: a comment!\n0,2\n{error},5\n2,3\n")
+    with pytest.raises(InputError, match="line 3: expected a number"):
+        read_bandwidth(TraceFile(tmp_path / "log.csv", None, None))
+
+
+@pytest.mark.parametrize("text", ["time_ms;kbps\n0;2.5\n10;0\n10;7\n25;1\n", "0 2\n1.5  3\n", "3\n3\n\n8\n"])
+def test_a_plain_file_reads_as_it_does_row_by_row(tmp_path, text):
+    (tmp_path / "plain").write_text(text)
+    (tmp_path / "commented").write_text(text + "# the end\n")
+    plain, commented = (
+        read_bandwidth(TraceFile(tmp_path / name, None, None)) for name in ("plain", "commented")
+    )
+    assert vars(plain) == vars(commented)
