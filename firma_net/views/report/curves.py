@@ -37,6 +37,7 @@ def draw_means(
     axes.plot(places, ys, markevery=list(marked), **(protocol_style.line if joined else protocol_style.mark))
     if not np.isnan(margins).all():
         low, high, alone = ys - margins, ys + margins, ~known[:-2] & ~known[2:]
+        low[(low < 0) & (ys >= 0)] = 0  # only a user's own loss can be negative
         axes.vlines(places[alone], low[alone], high[alone], protocol_style.colour, linewidth=0.8)
         if joined:
             axes.fill_between(

@@ -24,7 +24,8 @@ COLUMN, PAGE = 3.3, 6.8  # inches: one column of a paper, and both
 INK = "#222222"
 SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 _FONT = "DejaVu Sans"  # comes with matplotlib, so that figures are the same on every machine
-_MARKERS = "oPXvd*s^pDh<>8"
+Marker = str | tuple[int, int, int]
+_MARKERS: tuple[Marker, ...] = (*"oPXvd*s^pDh<>", (4, 1, 0))  # the last is a star with four points
 _DASHES = ((), (4, 1.5), (5, 1.2, 1, 1.2), (1.2, 1.2), (8, 2))
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a label may hold $
@@ -79,7 +80,7 @@ class ProtocolStyle:
 
     name: str
     colour: str
-    marker: str
+    marker: Marker
     dashes: tuple[float, ...]
 
     @property
