@@ -13,9 +13,9 @@ import time
 
 import numpy as np
 import torch
+from stopwatch import Stopwatch
 from torch import nn
 
-from firma_net.results.recorder import Watcher
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
 
@@ -82,14 +82,6 @@ def hand_tuned(model, rows):
                 nn.functional.cross_entropy(module(inputs), labels).backward()
                 optimizer.step()
     return (time.perf_counter() - began) / ROUNDS
-
-
-class Stopwatch(Watcher):
-    def run_began(self, recorder):
-        self.began = time.perf_counter()
-
-    def run_ended(self, run):
-        self.a_round = (time.perf_counter() - self.began) / ROUNDS
 
 
 def simulated(model, rows):

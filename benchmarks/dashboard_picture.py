@@ -124,7 +124,7 @@ def picture(lines):
 if __name__ == "__main__":
     scenario = load_scenario(ROOT / "scenarios" / "lossy_ring.yaml")
     grabber = FrameGrabber(scenario)
-    compare(scenario, training=True, watcher=grabber)
+    compare(scenario, training=True, workers=0, watcher=grabber)  # in turn, so that the frame repeats
     if not grabber.lines:
         sys.exit("no ring had a client offline")
     (ROOT / "docs" / "dashboard.svg").write_text(picture(grabber.lines), encoding="utf-8")

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/features.py [FEATURE ...]
 
-A command's time is its whole process's. From Python, the package is already imported and nothing is written.
+A command's time is its whole process's. From Python, nothing is written and most imports are already done.
 """
 
 import json

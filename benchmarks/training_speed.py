@@ -6,13 +6,12 @@ A round's time runs from a run's start to its end, scoring included, and so leav
 data, as the loops that it is compared with do. Memory is the summed PSS, which needs Linux.
 """
 
+import contextlib
 import sys
-import threading
-import time
 
-import psutil
+from peak_memory import PeakMemory
+from stopwatch import Stopwatch
 
-from firma_net.results.recorder import Watcher
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
 
@@ -37,31 +36,9 @@ CASES = {
 }
 
 
-class Stopwatch(Watcher):
-    def run_began(self, recorder):
-        self.began = time.perf_counter()
-
-    def run_ended(self, run):
-        self.a_round = (time.perf_counter() - self.began) / len(run.history)
-
-
-def watch_memory(peaks, done):
-    me = psutil.Process()
-    while not done.wait(0.25):
-        try:
-            peaks.append(sum(each.memory_full_info().pss for each in (me, *me.children())))
-        except psutil.Error:
-            continue
-
-
 for name in sys.argv[1:] or ["fibfl++", "fedavg-10", "fedavg-200"]:
-    scenario = load_scenario({"data": {"source": "fashion-mnist"}} | CASES[name])
-    stopwatch, peaks, done = Stopwatch(), [], threading.Event()
-    if name.startswith("memory"):  # reading PSS slows a run down
-        threading.Thread(target=watch_memory, args=(peaks, done)).start()
-    try:
+    scenario, stopwatch = load_scenario({"data": {"source": "fashion-mnist"}} | CASES[name]), Stopwatch()
+    with PeakMemory() if name.startswith("memory") else contextlib.nullcontext() as memory:
         (run,) = compare(scenario, training=True, watcher=stopwatch).runs
-    finally:
-        done.set()
-    figure = f"{max(peaks) / 1e9:.2f} GB" if peaks else f"{stopwatch.a_round:.3f} s a round"
+    figure = f"{memory.peak / 1e9:.2f} GB" if memory else f"{stopwatch.a_round:.3f} s a round"
     print(f"{name:12} {figure}, accuracy {run.history[-1].accuracy:.4f}")
