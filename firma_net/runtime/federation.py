@@ -32,7 +32,6 @@ from firma_net.results.logs import Logs
 from firma_net.results.recorder import Recorder, ShardInfo
 from firma_net.results.records import RunInfo
 from firma_net.results.scores import mean_by_name
-from firma_net.runtime.host_memory import check_memory
 from firma_net.scenario.model import Scenario
 from firma_net.settings import SERVER
 
@@ -198,8 +197,6 @@ def prepare(scenario: Scenario, *, training: bool) -> Federation:
             f"model.private would keep nothing private: {', '.join(scenario.model.private)} is frozen, "
             "so it never travels anyway; name layers that train"
         )
-    if training:
-        check_memory(scenario, sizes)
     return Federation(scenario, shards, sizes, faults, geography, rates, training)
 
 

@@ -15,6 +15,7 @@ from firma_net.results.logs import OpenLogs
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, check_trainable, prepare
+from firma_net.runtime.host_memory import check_memory
 from firma_net.runtime.lifecycle import Backend, estimate_in_worker, run_protocol
 from firma_net.runtime.monitor import INTERRUPTED
 from firma_net.runtime.sim.simulation import simulate_nodes
@@ -54,6 +55,8 @@ def compare(
         elif in_workers:
             pool = stack.enter_context(Workers(min(worker_count(workers), len(in_workers)), None))
         federation = prepare(scenario, training=training)
+        if training:
+            check_memory(scenario, federation.profile)
         if folder:
             tasks = list(list_tasks([({}, scenario)], 1, Hashes(), device if training else None))
             stack.enter_context(folder).begin(scenario, tasks, f"{training} {bool(real)} {save_models}")
@@ -62,7 +65,7 @@ def compare(
             federation = replace(federation, server_rates=(None, None))
             backend = stack.enter_context(real(federation))
         comparison = _Comparison(federation, backend, pool, folder, watcher or Watcher(), save_models)
-        overlaps = pool and training and not real and device == "cpu"
+        overlaps = training and not real and device == "cpu"
         at_once = trainings_at_once(federation, pool.count) if pool and overlaps else 1
         return comparison.run(at_once, in_workers)
 
@@ -95,7 +98,8 @@ class _Comparison:
         except (InputError, RunError) as error:
             if not folder or not self._runs:
                 raise
-            label, seed = self._protocols[len(self._runs)].label, self._federation.scenario.seed
+            failed = self._protocols[min(len(self._runs), len(self._protocols) - 1)]
+            label, seed = failed.label, self._federation.scenario.seed
             with contextlib.suppress(RunError):  # the runs are stored even so
                 folder.publish_with_logs(self._results(Failure(label, seed, {}, str(error))))
             kept = f"Finished runs are kept; the same command with --out {folder.folder} goes on from them."

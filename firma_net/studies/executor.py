@@ -11,6 +11,7 @@ from firma_net.protocols.catalogue import BUILT_IN
 from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
 from firma_net.runtime.federation import Federation, prepare
+from firma_net.runtime.host_memory import check_memory
 from firma_net.runtime.lifecycle import estimate_in_worker, run_protocol
 from firma_net.studies.overlap import trainings_at_once
 from firma_net.studies.tasks import Hashes, Task
@@ -101,6 +102,7 @@ class LocalExecutor:
     def _run(self, federation: Federation, task: Task, watcher: Watcher | None) -> Run:
         perform = self._train if self._device else self._estimate
         if self._device:
+            check_memory(task.scenario, federation.profile)  # a cluster's machines know it only now
             overlaps = trainings_at_once(federation, worker_count(self._count)) > 1
         else:
             overlaps = task.options.name in BUILT_IN

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from firma_net.errors import InputError
 from firma_net.runtime.federation import Federation, check_trainable, prepare
+from firma_net.runtime.host_memory import check_memory
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario
 from firma_net.studies.executor import LocalExecutor
@@ -138,6 +139,8 @@ def _check_files(grid: Grid, training: bool, here: bool) -> None:
             prepared.clear()
             prepared[setting] = prepare(scenario, training=training and here)
         prepared[setting].on_network_of(scenario)
+        if training and here:
+            check_memory(scenario, prepared[setting].profile)
 
     points = sorted(grid.points, key=lambda point: (str(point[1].data.source), digest(setting_of(point[1]))))
     check_each(points, check)

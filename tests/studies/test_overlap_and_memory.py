@@ -100,3 +100,14 @@ def test_runs_overlap_only_with_memory_to_spare(container):
     assert overlap.trainings_at_once(federation, workers=2) == 2
     container(10**8)
     assert overlap.trainings_at_once(federation, workers=2) == 1
+
+
+def test_a_sweep_checks_memory_and_the_servers_region_at_every_point(container):
+    container(10**9)
+    scenario = {"clients": 40, "model": {"hidden": [1000, 930]}, "protocols": ["fibfl"]}
+    with pytest.raises(InputError, match=r"needs about 1.12 GB"):
+        firma_net.sweep(scenario, {"protocols.fibfl.codec": ["float32", "int8"]}, workers=0)
+    network = {"regions": {"eu": {}}, "nodes": {0: {"region": "eu"}}, "server": {"region": "eu"}}
+    scenario = {"clients": 1, "protocols": ["fedavg"], "network": network}
+    with pytest.raises(InputError, match="the server has none"):
+        firma_net.sweep(scenario, {"network.server.region": ["eu", None]}, training=False)
