@@ -95,11 +95,12 @@ def shapes(text, style, left, top):
         box = f'x="{left - 2}" y="{top + 1}" width="{WIDE + 4}" height="{TALL - 2}"'
         yield f'<rect {box} rx="3" fill="{colour}"/>'
         colour = "#fff"
-    if letters:
-        places = " ".join(f"{x:g}" for x, _ in letters)
+    if letters:  # an element for each, since only browsers take a list of positions
         weight = ' font-weight="bold"' if style.bold else ""
-        words = escape("".join(character for _, character in letters))
-        yield f'<text x="{places}" y="{middle + 5}" fill="{colour}"{weight}>{words}</text>'
+        texts = "".join(
+            f'<text x="{x:g}" y="{middle + 5:g}">{escape(letter)}</text>' for x, letter in letters
+        )
+        yield f'<g fill="{colour}"{weight}>{texts}</g>'
 
 
 def picture(lines):
