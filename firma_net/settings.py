@@ -37,6 +37,7 @@ _PLAIN_MESSAGES = {
     "tuple_type": "expected a list, with `- ` before each entry",
     "dict_type": "expected a mapping",
     "int_parsing": "expected a whole number",
+    "int_parsing_size": "that number is too large",
     "int_from_float": "expected a whole number",
     "int_type": "expected a whole number",
     "float_parsing": "expected a number, with a point before any decimals",

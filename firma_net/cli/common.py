@@ -62,7 +62,7 @@ def run_flags(command: Command) -> Command:
             "--workers",
             type=click.IntRange(0),
             metavar="N",
-            help="Processes that train or estimate; by default one per core.",
+            help="Processes that train or estimate; by default one per core, up to 8.",
         ),
         click.option("--json", "as_json", is_flag=True, help="Print only the summary on standard output."),
         click.option(

@@ -89,7 +89,7 @@ def _choose(name: str, examples: Mapping[str, Path]) -> tuple[Path, Path]:
         source = examples[spellings[word]]
         if is_file_name:
             return source, path
-        return source, Path(source.name) if source.is_dir() else path.with_name(source.name)
+        return source, path.with_name(source.name)
     parts = [spelling for spelling in spellings if len(word) > 3 and word in spelling]
     if not is_file_name and (close := difflib.get_close_matches(word, spellings, 1, 0.75) or parts):
         raise InputError(

@@ -43,7 +43,9 @@ class Draft:
                 raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes for a scenario")
             document = parse(content.decode("utf-8-sig"), str(path))
         except OSError as error:
-            raise InputError(f"{path} cannot be read: {error.strerror}") from None
+            is_example = isinstance(error, FileNotFoundError) and path.parent == Path("scenarios")
+            hint = f"; `firma-net init {path}` writes an example there" if is_example else ""
+            raise InputError(f"{path} cannot be read: {error.strerror}{hint}") from None
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
         if not isinstance(document.data, dict | None):

@@ -1,6 +1,6 @@
 """Words what `tune` found: each protocol's settings, the Pareto front, and what to deploy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from firma_net.results.metrics import (
     BYTES,
@@ -65,8 +65,11 @@ def recommendation(point: Point) -> list[str]:
         lead, noise = point.lead(overall or "", label, point.score)
         if label not in senders and lead.value is not None and lead.value <= noise:
             lead, noise = point.lead(overall or "", label, point.pooled_score)
-            where = "only on the pooled test set" if (lead.value or 0) > noise else "on neither test set"
-            sentences.append(f"{overall} clearly beats {label}, which exchanges nothing, {where}.")
+            rival = f"{label}, which exchanges nothing,"
+            if (lead.value or 0) > noise:
+                sentences.append(f"{overall} clearly beats {rival} only on the pooled test set.")
+            else:
+                sentences.append(f"{overall} does not clearly beat {rival} on either test set.")
     return list(map(plain, [*sentences, *_front(point, senders, goal)]))
 
 
@@ -93,15 +96,21 @@ def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, st
     if among.is_trivial(next(iter(verdict.ranked)), goal):
         return None, f"none, since {point.trivial_answer} does as well"
     tied = verdict.tied or tuple(verdict.ranked)[:1]
-    ahead = Point(point.varied, {label: point.runs[label] for label in tied}).verdict(second).tied or tied
-    best = next(label for label in tied if label in ahead)
+    ahead = _ahead(point, tied, second)
+    least = _ahead(point, ahead, BYTES) if second is SECONDS else ahead
+    best = next(label for label in tied if label in least)
     words = f"{best}, whose {goal.title} is {goal.write(verdict.ranked[best])}"
     if others := [f"{label} ({goal.write(verdict.ranked[label])})" for label in tied if label != best]:
         standing = "it is ahead" if len(ahead) == 1 else "none of them clearly beats it"
-        return best, f"{words}. That ties with {listed(others)}, and {standing} on {second.title}"
+        words += f". That ties with {listed(others)}, and {standing} on {second.title}"
+        return best, f"{words}; of the fastest, it sends the least" if len(least) < len(ahead) else words
     if verdict.standing in ("one seed", "unclear"):
         words += ", though the seeds do not establish its lead"
     return best, words
+
+
+def _ahead(point: Point, labels: Sequence[str], metric: Metric) -> Sequence[str]:
+    return Point(point.varied, {label: point.runs[label] for label in labels}).verdict(metric).tied or labels
 
 
 def _price(point: Point, best: str, other: str, goal: Metric) -> str:

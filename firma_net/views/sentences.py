@@ -89,7 +89,10 @@ def _on_score(point: Point) -> str:
     if set(verdict.tied) - set(senders := point.contenders(SECONDS)) and senders:
         pooled_best = point.verdict(point.pooled_score).tied
         only_here = pooled_best and set(pooled_best) <= set(senders)
-        sentence += f", so none clearly beats training alone{' but on the pooled test set' * bool(only_here)}"
+        if only_here:
+            sentence += ", so federating clearly helps only on the pooled test set"
+        else:
+            sentence += ", so none clearly beats training alone"
     pooled = point.verdict(point.pooled_score).ranked
     if rivals := point.pooled_rival():
         own, other = (f"{label} {score.write(pooled[label])}" for label in rivals)
@@ -203,7 +206,7 @@ def _incidents_of(run: Run) -> Iterator[str]:
         layers = [plain(f"'{name}'") if name else "the whole model" for name in run.private_head]
         yield f"the private head is {listed(layers, 9)}"
     if run.stopped:
-        yield f"stopped {stopping_place(run)} ({plain(run.stopped)}), so not ranked"
+        yield f"stopped {stopping_place(run)} ({plain(run.stopped)}), so its totals are not ranked"
     if run.finished_no_round:
         yield f"finished no round in {format_seconds(run.simulated_seconds)}"
     if run.empty_rounds:
@@ -214,7 +217,7 @@ def _incidents_of(run: Run) -> Iterator[str]:
     if run.communicates and not run.messages and not run.stopped:
         yield "sent no message"
     if run.too_many_to_log:
-        yield "left out of messages.csv for its size; `--set max_logged_messages=unlimited` logs it"
+        yield "too many messages for messages.csv; `--set max_logged_messages=unlimited` logs them"
     if dropped := _dropped_messages(run):
         yield f"full mailboxes dropped {counted(dropped, 'message')}"
     if (target := run.target_round) and target.phase == WARM_UP:

@@ -118,4 +118,7 @@ def test_a_run_with_too_many_messages_is_left_out_of_the_log_and_the_output_says
     whole = rows(tmp_path / "whole/messages.csv")
     assert rows(tmp_path / "short/messages.csv") == [row for row in whole if row["label"] != "fibfl++"]
     page = firma_net.report(short.folder).read_text()
-    assert "fibfl++: left out of messages.csv" in page and "fibfl++ sent too many messages to log" in page
+    assert (
+        "fibfl++: too many messages for messages.csv" in page
+        and "fibfl++ sent too many messages to log" in page
+    )

@@ -132,14 +132,17 @@ def test_a_short_run_by_the_clock_lasts_until_clients_have_trained(tmp_path):
 def test_of_a_tie_it_recommends_one_that_is_clearly_faster_or_else_the_best_mean(tuned):
     first = tuned[0].runs[0]
 
-    def advice(seconds):
+    def advice(seconds, size=first.message_bytes):
         last = first.history[-1]
         worse = replace(last, metrics={"accuracy": last.accuracy - 0.01})
-        rival = replace(first, label="rival", simulated_seconds=seconds, history=(worse,))
+        rival = replace(first, label="rival", simulated_seconds=seconds, message_bytes=size, history=(worse,))
         return recommendation(group([first, rival])[0])[0]
 
     assert advice(first.simulated_seconds * 0.95).startswith("Overall: fedavg")
     assert advice(first.simulated_seconds * 0.5).startswith("Overall: rival")
+    assert advice(first.simulated_seconds * 2, size=1000).startswith("Overall: fedavg")
+    smaller = advice(first.simulated_seconds * 1.05, size=1000)
+    assert smaller.startswith("Overall: rival") and smaller.endswith("of the fastest, it sends the least.")
 
 
 def test_for_cost_it_takes_the_codec_that_makes_the_bill_lowest():

@@ -180,3 +180,12 @@ def test_init_brings_the_files_that_examples_name(tmp_path_factory, monkeypatch)
 def test_inspect_refuses_an_absurd_size():
     file = scenario(clients=1000, protocols=["local"], data={"samples_per_client": 9, "classes": 100_000})
     assert "too many to inspect" in firma("inspect", file, code=2).output
+
+
+def test_without_a_checkout_init_writes_the_examples_where_the_manual_has_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    estimate = ["estimate", "scenarios/ideal.yaml", "--set", "rounds=1"]
+    assert "`firma-net init scenarios/ideal.yaml`" in CliRunner().invoke(main, estimate).output
+    for line in (["init", "scenarios/ideal.yaml"], estimate, ["init", "scenarios/paper"]):
+        assert CliRunner().invoke(main, line).exit_code == 0
+    assert (tmp_path / "scenarios/paper/digits.yaml").is_file()

@@ -124,7 +124,9 @@ def test_a_run_that_stopped_wins_nothing_and_says_why():
     stopped = run("star", 0.99, 1.0, 10, planned_rounds=9, stopped="the server is gone")
     assert "star" not in " ".join(verdict([stopped, run("a", 0.95), run("b", 0.91)])[:2])
     assert verdict([stopped, run("a", 0.5)])[0] == "Only a has a final accuracy (50.0%)."
-    assert caveats([stopped]) == ["star: stopped after 2 of 9 rounds (the server is gone), so not ranked."]
+    assert caveats([stopped]) == [
+        "star: stopped after 2 of 9 rounds (the server is gone), so its totals are not ranked."
+    ]
 
 
 def test_divergence_idleness_and_time_offline_are_named():

@@ -121,7 +121,7 @@ def test_incidents_of_a_run_with_no_rounds_name_none(results):
         nodes=(replace(run.nodes[0], dropped_messages=7), *run.nodes[1:]),
     )
     assert incidents([troubled]) == [
-        "free: stopped at 500 ms of 1.00 s (interrupted), so not ranked.",
+        "free: stopped at 500 ms of 1.00 s (interrupted), so its totals are not ranked.",
         "free: full mailboxes dropped 7 messages.",
         "free: training diverged, and was undone, for client 0.",
         "free: the model diverged, with outputs that are not finite, for client 1 at 100 ms.",

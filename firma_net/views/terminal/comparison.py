@@ -75,6 +75,8 @@ def _print(console: Console, results: Results, detail: int) -> None:
             say(console, note, bullet="- ")
     if results.folder:
         show(console, [("Results are in ", ""), (plain(str(results.folder)), "bold")])
+        if results.interrupted and results.clock == "simulated":
+            say(console, "The same command, with that folder as --out, goes on from the finished runs.")
 
 
 def _rows(results: Results, point: Point) -> list[ComparisonRow]:
