@@ -28,7 +28,7 @@ def init(name: str) -> None:
     examples = _examples(folder)
     source, target = _choose(name, examples)
     if source.is_dir():
-        places = {path: path.relative_to(folder) for path in _files(source)}
+        places = {path: target / path.relative_to(source) for path in _files(source)}
     else:
         places = {source: target}
     scenarios = {path: place for path, place in places.items() if path.suffix in YAML_SUFFIXES}
