@@ -118,8 +118,10 @@ class Options(Settings):
     def wire_copies(self) -> int:
         """How many copies of the shared weights a simulation holds for a client's frames and codec."""
         topology = TOPOLOGIES[self.topology]
-        frames = int(topology.communicates and not topology.has_server) + int(self.asynchronous)
-        return frames + (2 if topology.communicates and self.codec.build() else 0)
+        if not topology.communicates:
+            return 0
+        kept = 2 if self.codec.build() else 0 if topology.has_server else 1
+        return kept + (2 if self.asynchronous else 0)  # for messages that wait to be read
 
     @property
     def optimizer_copies(self) -> int:

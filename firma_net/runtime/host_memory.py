@@ -27,11 +27,11 @@ def memory_limit() -> int:
 
 
 def clients_bytes(scenario: Scenario, options: Options, profile: ModelProfile) -> int:
-    """What the clients of one run hold. It errs on the low side, so that no run that would fit is refused."""
+    """What the clients of one run hold. benchmarks/model_copies.py sets it beside what they really take."""
     active = options.active_share(scenario.clients)
     ever_active = min(active * (scenario.rounds or DEFAULT_ROUNDS), 1)
     whole = profile.extractor_size + profile.head_size
-    in_training = 2 * whole  # its weights before and after
+    in_training = 1.5 * whole  # its weights, and for a part of each round those from before
     kept = options.optimizer_copies * whole + options.wire_copies * options.shared_size(profile)
     return round(4 * scenario.clients * (active * in_training + ever_active * kept))
 

@@ -90,7 +90,7 @@ def container(tmp_path, monkeypatch):
 def test_a_run_that_a_container_cannot_hold_is_refused(container, version):
     container(10**9, version)
     scenario = {"clients": 40, "model": {"hidden": [1000, 930]}, "protocols": ["fedavg", "fibfl-lean"]}
-    with pytest.raises(InputError, match=r"fibfl-lean with 40 clients .* about 1.44 GB .* may use 1.00 GB"):
+    with pytest.raises(InputError, match=r"fibfl-lean with 40 clients .* about 1.20 GB .* may use 1.00 GB"):
         firma_net.simulate(scenario, workers=0)
 
 
@@ -103,9 +103,9 @@ def test_runs_overlap_only_with_memory_to_spare(container):
 
 
 def test_a_sweep_checks_memory_and_the_servers_region_at_every_point(container):
-    container(10**9)
+    container(8 * 10**8)
     scenario = {"clients": 40, "model": {"hidden": [1000, 930]}, "protocols": ["fibfl"]}
-    with pytest.raises(InputError, match=r"needs about 1.12 GB"):
+    with pytest.raises(InputError, match=r"needs about 88\d MB"):
         firma_net.sweep(scenario, {"protocols.fibfl.codec": ["float32", "int8"]}, workers=0)
     network = {"regions": {"eu": {}}, "nodes": {0: {"region": "eu"}}, "server": {"region": "eu"}}
     scenario = {"clients": 1, "protocols": ["fedavg"], "network": network}

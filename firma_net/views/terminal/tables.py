@@ -19,7 +19,7 @@ from firma_net.views.text import plain
 
 GAP = 2  # between two columns
 WIDEST_LABEL = 16
-NARROWEST_WRAP, WIDEST_WRAP = 10, 28  # the widths between which a wrappable cell is wrapped
+NARROWEST_WRAP, WIDEST_WRAP = 12, 28  # the widths between which a wrappable cell is wrapped
 
 
 @dataclass(frozen=True)
