@@ -161,7 +161,8 @@ def _mahimahi(
         raise InputError(f"{path} {meaning}; leave out its units, or add a column of times")
     if heading and split_heading(heading[0], _TIME_NAMES, TIME) not in ((True, None), (True, 0.001)):
         raise InputError(f"{path} {meaning}, but its heading is '{heading[0][:60]}'")
-    for row in np.flatnonzero(times % 1)[:1]:
+    if (fractional := np.flatnonzero(times % 1)).size:
+        row = fractional[0]
         raise InputError(
             f"{path}, line {lines[row]}: a Mahimahi trace holds whole milliseconds, not {times[row]:g}"
         )

@@ -39,8 +39,8 @@ class Logs:
         self, messages: TextIO, compute: TextIO, first_run: int = 0, max_messages: int | None = None
     ) -> None:
         self.messages, self.compute = messages, compute
-        self.max_messages = math.inf if max_messages is None else max_messages
-        self._runs, self._run_begins_at = first_run, 0
+        self._max_messages = math.inf if max_messages is None else max_messages
+        self._runs, self._run_begins_at, self._run_messages = first_run, 0, 0
         messages.write(MESSAGE_COLUMNS)
         compute.write(COMPUTE_COLUMNS)
 
@@ -56,12 +56,21 @@ class Logs:
 
     def begin_run(self, label: str) -> str:
         """What each row of the next run starts with."""
-        self._runs, self._run_begins_at = self._runs + 1, self.messages.tell()
+        self._runs += 1
+        self._run_begins_at, self._run_messages = self.messages.tell(), 0
         return f"{self._runs - 1},{cell(label)}"
 
-    def drop_messages(self) -> None:
-        """Those of the run that began last."""
-        self.messages.truncate(self.messages.seek(self._run_begins_at))
+    def admit_message(self) -> bool:
+        """Whether the run's next message gets a row. The first one too many removes the run's rows."""
+        if self._run_messages == self._max_messages:
+            self.messages.truncate(self.messages.seek(self._run_begins_at))
+        self._run_messages += 1
+        return not self.too_many_messages
+
+    @property
+    def too_many_messages(self) -> bool:
+        """In the run that began last."""
+        return self._run_messages > self._max_messages
 
 
 OpenLogs = Callable[[], contextlib.AbstractContextManager[Logs | None]]

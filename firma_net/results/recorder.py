@@ -70,7 +70,7 @@ class Recorder:
         self._receiving: Counter[int] = Counter()
         self._computing: dict[int, tuple[int, float]] = {}
         self._open_outages: dict[object, int] = {}
-        self._logs, self._logged, self._too_many_to_log = logs, 0, False
+        self._logs = logs
         self._row_start = logs.begin_run(info.label) if logs else ""
         self._cells = [cell(name) for name in names]
         self._handlers: dict[type, Callable[[Any], None]] = {
@@ -168,13 +168,7 @@ class Recorder:
         self.stats[target].received += wire
         if sent.kind == events.DIRECT and event.delivered and target < len(self._shards):
             self.last_download = self.now
-        if not self._logs or self._too_many_to_log:
-            return
-        self._logged += 1
-        if self._logged > self._logs.max_messages:
-            self._too_many_to_log = True
-            self._logs.drop_messages()
-        else:
+        if self._logs and self._logs.admit_message():
             self._logs.messages.write(
                 f"{self._row_start},{sent.round},{sent.step},{cell(sent.kind)},{self._cells[source]},"
                 f"{self._cells[target]},{sent.time:.6f},{self.now:.6f},{size},{wire},{event.delivered}\n"
@@ -373,7 +367,7 @@ class Recorder:
             divergences=tuple(sorted(self._divergences + broken, key=lambda d: (d.round, place[d.client]))),
             stopped=stopped,
             recorded=tuple(self._values),
-            too_many_to_log=self._too_many_to_log,
+            too_many_to_log=bool(self._logs and self._logs.too_many_messages),
             standard_errors=error_of_mean(self.tracker.scores.values(), same_rows=self.info.test_is_central),
             pooled_standard_errors=error_of_mean(pooled.values(), same_rows=True),
         )

@@ -79,7 +79,7 @@ def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
         if key in values:
             raise InputError(f"{where} is given twice; list all its values once")
         if not draft.origins.keys() >= set(assign(draft.data, key, None)[1] or [()]):
-            values[key] = read_values(given, where, partial(_is_count, draft, key))
+            values[key] = read_values(given, where, partial(is_count, draft, key))
         elif flags:
             raise InputError(f"{where}: --set fixes the same key; leave one of them out")
     if (count := math.prod(map(len, values.values()))) > MAX_POINTS:
@@ -152,7 +152,7 @@ def _stable_labels(draft: Draft, keys: Iterable[str]) -> dict[str, str]:
     return {}
 
 
-def _is_count(draft: Draft, key: str, number: int) -> bool:
+def is_count(draft: Draft, key: str, number: int) -> bool:
     """Whether `key` takes only whole numbers. This is found by validating a fraction near `number`."""
     try:
         draft.changed({key: number + 0.5}).check()

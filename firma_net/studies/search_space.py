@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from pydantic import ValidationError
-
 from firma_net.errors import InputError
 from firma_net.protocols.options import JointOptions, OptimizerOptions, Options, TwoPhaseOptions
-from firma_net.scenario.draft import Overrides
+from firma_net.scenario.draft import Draft, Overrides
 from firma_net.settings import nearest
+from firma_net.studies.grid import is_count
 from firma_net.studies.ranges import read_values
 
 Settings = dict[str, Any]
@@ -49,18 +48,11 @@ def given_spaces(protocols: Sequence[Options], vary: Overrides) -> list[Space]:
             valid = dict.fromkeys(name for n in named for name in _tunable(protocols[n]))
             hint = nearest(option, valid) if named else "give an option, or protocols.LABEL.option"
             raise InputError(f"--vary {key}: tune searches the protocols' own options; {hint}")
-        values = read_values(given, f"--vary {key}", partial(_is_count, protocols[takers[0]], option))
+        alone = Draft({"protocols": [entry(protocols[takers[0]], {option: None})]})
+        values = read_values(given, f"--vary {key}", partial(is_count, alone, f"protocols.0.{option}"))
         for n in takers:
             spaces[n][option] = values
     return spaces
-
-
-def _is_count(options: Options, option: str, number: int) -> bool:
-    try:
-        options.model_validate(entry(options, {option: number + 0.5}))
-    except ValidationError as error:
-        return any(each["type"] == "int_from_float" for each in error.errors())
-    return False
 
 
 def _tunable(options: Options) -> list[str]:

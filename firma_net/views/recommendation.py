@@ -89,7 +89,7 @@ def _compared(point: Point, goal: Metric) -> list[Metric]:
 
 def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, str]:
     """The best of `labels`, and that in words."""
-    among = Point(point.varied, {label: point.runs[label] for label in labels})
+    among = _among(point, labels)
     verdict, second = among.verdict(goal), _second(point, goal)
     if not verdict.ranked:
         return None, f"none can be ranked on {goal.title} ({point.mean(labels[0], goal).why_missing})"
@@ -109,8 +109,12 @@ def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, st
     return best, words
 
 
+def _among(point: Point, labels: Sequence[str]) -> Point:
+    return Point(point.varied, {label: point.runs[label] for label in labels})
+
+
 def _ahead(point: Point, labels: Sequence[str], metric: Metric) -> Sequence[str]:
-    return Point(point.varied, {label: point.runs[label] for label in labels}).verdict(metric).tied or labels
+    return _among(point, labels).verdict(metric).tied or labels
 
 
 def _price(point: Point, best: str, other: str, goal: Metric) -> str:

@@ -124,7 +124,9 @@ def read_activities(folder: Path, runs: Mapping[int, Run]) -> Sequence[RunActivi
 def _read_log(
     path: Path, columns: Mapping[str, pa.DataType], state: State, activities: Mapping[int, RunActivity]
 ) -> None:
-    unread = {number: activity.run.messages for number, activity in activities.items()}
+    unread = {
+        number: 0 if each.run.too_many_to_log else each.run.messages for number, each in activities.items()
+    }
     for rows in _blocks(path, columns):
         if not all(np.isfinite(times.to_numpy()).all() for times in rows.columns[:2]):
             raise ValueError("a time is not a finite number")
@@ -133,9 +135,7 @@ def _read_log(
             activities[number].take(state, own)
             unread[number] -= len(own)
     # A spreadsheet drops all rows past a million, and their nodes would then seem to wait.
-    if state is State.TRANSFER and any(
-        unread[n] > 0 and not activities[n].run.too_many_to_log for n in unread
-    ):
+    if state is State.TRANSFER and max(unread.values()) > 0:
         raise ValueError("it lacks messages that summary.json counts")
 
 
