@@ -1,1 +1,1 @@
-"""The flow-level network model: shared links, TCP's congestion window, traces and faults."""
+"""The network model: shared links, TCP's congestion window, traces and faults."""

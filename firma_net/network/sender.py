@@ -57,7 +57,7 @@ class Sender:
         "_back_offs", "_backed_off_at", "_base_round_trip", "_bottleneck", "_clock", "_in_flight",
         "_last_acked", "_last_sent", "_limit", "_loss_limited", "_most_in_flight", "_on_progress", "_parts",
         "_recovering", "_round_trip", "_route", "_settled", "_stretch", "_stretch_windows", "_timeouts",
-        "_timer", "_unnoticed", "_window", "_window_limited",
+        "_timer", "_unnoticed", "_variation", "_variation_fell_at", "_window", "_window_limited",
     )  # fmt: skip
 
     def __init__(
@@ -84,6 +84,8 @@ class Sender:
     def _restart(self) -> None:
         self._window = CongestionWindow()
         self._round_trip = self._base_round_trip  # smoothed
+        # What the timeout adds to it (RFC 6298). As in Linux, it falls towards MIN_TIMEOUT each round trip.
+        self._variation, self._variation_fell_at = max(2 * self._base_round_trip, MIN_TIMEOUT), -inf
         self._in_flight = self._most_in_flight = self._back_offs = self._timeouts = 0
         self._unnoticed: list[tuple[Part, int, float]] = []  # losses that no acknowledgement has shown yet
         self._backed_off_at = self._last_sent = self._last_acked = -inf
@@ -94,7 +96,7 @@ class Sender:
     def send(self, part: Part) -> None:
         now = self._clock.now
         if not self._in_flight and not self._stretch and self._last_sent > -inf:
-            idle, timeout = now - self._last_sent, self._round_trip + MIN_TIMEOUT
+            idle, timeout = now - self._last_sent, self._round_trip + self._variation
             self._window.restart(idle, timeout)
             self._most_in_flight, self._window_limited, self._recovering = 0, False, False
             if idle > timeout and not self._loss_limited:
@@ -174,6 +176,9 @@ class Sender:
             round_trip = now - burst.sent_at
             # Each acknowledgement is for two segments, and has a weight of an eighth (RFC 6298).
             self._round_trip += (round_trip - self._round_trip) * (count / 16 if count < 16 else 1)
+            if self._variation > MIN_TIMEOUT and burst.sent_at >= self._variation_fell_at:
+                self._variation -= (self._variation - MIN_TIMEOUT) / 4
+                self._variation_fell_at = now
             if burst.sent_at >= self._backed_off_at:
                 self._recovering = False
             if self._unnoticed and self._notice_losses(now):
@@ -221,7 +226,7 @@ class Sender:
         if not self._unnoticed:
             self._route.clear()
             return
-        timeout = self._round_trip + MIN_TIMEOUT
+        timeout = self._round_trip + self._variation
         since = max(self._last_sent, self._last_acked)
         if self._recovering or self._timeouts:
             wait = min(timeout * 2 ** min(max(self._timeouts - 1, 0), 10), MAX_TIMEOUT)
@@ -288,6 +293,7 @@ class Sender:
             rate = stretch.segments / max(now - stretch.began, self._base_round_trip)
             in_flight = rate * (self._base_round_trip + self._route.depth / 2)
             self._window.resume_at(max(min(stretch.final_window, in_flight), 2.0))
+            self._variation = MIN_TIMEOUT
         self._last_sent, self._timeouts, stretch.part.left = now, 0, True
         self._deliver(stretch.part, 1, now + self._route.path.latency)
         self._on_progress()

@@ -24,8 +24,8 @@ HYSTART_ACK_GAP = 0.002  # acknowledgements that are no further apart form a tra
 
 class CongestionWindow:
     __slots__ = (
-        "_acked_in_round", "_curve_began", "_least_in_round", "_least_round_trip", "_peak", "_plateau",
-        "_plateau_after", "_reno_size", "_round_began", "_train_end", "size", "threshold",
+        "_acked_in_round", "_curve_began", "_hystart_ended", "_least_in_round", "_least_round_trip", "_peak",
+        "_plateau", "_plateau_after", "_reno_size", "_round_began", "_train_end", "size", "threshold",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -33,9 +33,16 @@ class CongestionWindow:
         self._peak = 0.0  # W_max: the size at the last loss
         self._curve_began: float | None = None
         self._least_round_trip, self._round_began = inf, -inf
+        self._hystart_ended = False  # it sets the threshold once, and again only after a timeout
 
     def slow_start(self, now: float, count: int, sent_at: float, span: float, limit: float) -> None:
-        """`count` acknowledgements arrive over `span` seconds. HyStart ends it when the path seems full."""
+        """`count` acknowledgements arrive over `span` seconds."""
+        if not self._hystart_ended:
+            self._hystart(now, count, sent_at, span)
+        self.size = max(self.size, min(self.size + count, self.threshold, limit))
+
+    def _hystart(self, now: float, count: int, sent_at: float, span: float) -> None:
+        """Ends slow start when a long train of acknowledgements or a rise in delay shows a full path."""
         round_trip = now - sent_at
         if round_trip < self._least_round_trip:
             self._least_round_trip = round_trip
@@ -58,7 +65,7 @@ class CongestionWindow:
                 growth = min(growth, max(HYSTART_SEGMENTS - before, 0))
         if growth < count and self.size + count > HYSTART_WINDOW:
             self.threshold = min(max(self.size + growth, HYSTART_WINDOW), self.threshold)
-        self.size = max(self.size, min(self.size + count, self.threshold, limit))
+            self._hystart_ended = True
 
     def avoid_congestion(self, now: float, count: int, round_trip: float) -> None:
         """CUBIC (RFC 9438) aims at its curve's value a round trip from now, or at Reno's if that is more."""
@@ -87,6 +94,7 @@ class CongestionWindow:
 
     def time_out(self) -> None:
         self.size, self._peak, self._curve_began = 1.0, 0.0, None
+        self._hystart_ended = False
 
     def restart(self, idle: float, timeout: float) -> None:
         """After an idle spell. The window is halved for each timeout in it (RFC 2861)."""

@@ -9,6 +9,7 @@ from pytest import approx
 from firma_net.network.clock import Clock
 from firma_net.network.model import Network
 from firma_net.network.settings import NetworkSettings
+from firma_net.network.tcp import CongestionWindow
 
 SIZE = 1448 * 1000
 WIRE = 1514 * 1000 + 66 * 500
@@ -98,6 +99,31 @@ def test_the_window_shrinks_back_over_an_idle_spell(idle, least, most):
     rig.send(SIZE)
     second = rig.finish()[1] - first - idle
     assert least < second / first < most
+
+
+@pytest.mark.parametrize(("idle", "flights"), [(1.2, 1), (1.4, 2)])
+def test_a_new_connection_on_a_long_path_keeps_its_window_for_longer(idle, flights):
+    """After one round trip of 0.5 s, the timeout is that and 0.8 s."""
+    rig = Rig(latency="125 ms", uplink="1 Tbit/s", downlink="1 Tbit/s")
+    rig.send(1448 * 10)
+    rig.clock.run(idle)
+    rig.send(1448 * 20)
+    assert rig.finish()[1] - idle == approx(0.5 * flights - 0.25, abs=1e-5)
+
+
+def test_hystart_sets_the_threshold_once_until_a_timeout():
+    def slow_start_into_a_queue(now):
+        window.slow_start(now, 10, now - 0.1, 0, 1000)
+        window.slow_start(now + 1, 40, now + 0.8, 0, 1000)
+        return window.threshold
+
+    window = CongestionWindow()
+    window.size = 100
+    assert slow_start_into_a_queue(1) == 126
+    window.restart(idle=10, timeout=0.3)
+    assert slow_start_into_a_queue(20) == 126
+    window.time_out()
+    assert slow_start_into_a_queue(30) == 27
 
 
 def test_jitter_never_reorders_a_stream():
