@@ -15,9 +15,10 @@ EMPTY_ROUNDS, NOT_SCORED, DIVERGED = "empty rounds", "nobody scored", "diverged"
 NO_ROUND, NOBODY_TOOK_PART = "no round finished", "nobody took part"
 UNDEFINED = "not defined"  # the run has no regions, prices or target, or its test rows cannot give the score
 
-# The network model's measured errors, as shares; see docs/network.md. For time it is the upper quartile of
-# the error in a ring's time over a star's.
-TIME_ERROR, BYTES_ERROR = 0.15, 0.02
+# The network model's measured errors, as shares; see docs/network.md. For time it is the false lead of a
+# ring or a star that few networks exceed. That is larger on long paths, where one drop costs more.
+TIME_ERROR, LONG_PATH_TIME_ERROR, BYTES_ERROR = 0.15, 0.25, 0.02
+LONG_PATH = 0.05  # seconds of latency, one way
 
 _FORMATS: dict[str, Callable[[float], str]] = {
     "fraction": "{:.1%}".format,
@@ -39,7 +40,6 @@ class Metric:
     is_cost: bool = False
     pooled: bool = False  # a score on all the test rows, and not on each client's own
     to_target: bool = False
-    model_error: float = 0.0
 
     @property
     def lower_is_better(self) -> bool:
@@ -80,8 +80,11 @@ class Metric:
     def error(self, run: Run) -> float:
         """How far the network model may be off in this figure, or in the whole run's if it has none."""
         point = (self.to_target and run.target_round) or run
+        time_error = LONG_PATH_TIME_ERROR if (run.longest_latency or 0) > LONG_PATH else TIME_ERROR
+        if self.unit == "seconds":
+            return time_error * point.simulated_seconds
         rent = run.rent(point.simulated_seconds) if self.unit == "dollars" else 0.0
-        return float(TIME_ERROR * rent + self.model_error * (getattr(point, self.figure) - rent))
+        return float(time_error * rent + BYTES_ERROR * (getattr(point, self.figure) - rent))
 
     def resolution(self, run: Run) -> float:
         """By how much the figure may be too high, since the target was reached between two evaluations."""
@@ -118,17 +121,8 @@ POOLED_SCORES = {
     for name, score in SCORES.items()
 }
 ACCURACY, POOLED_ACCURACY = SCORES["accuracy"], POOLED_SCORES["accuracy"]
-SECONDS = Metric(
-    "simulated_seconds",
-    "simulated time",
-    "seconds",
-    "simulated_seconds",
-    is_cost=True,
-    model_error=TIME_ERROR,
-)
-BYTES = Metric(
-    "message_bytes", "message bytes", "bytes", "message_bytes", is_cost=True, model_error=BYTES_ERROR
-)
+SECONDS = Metric("simulated_seconds", "simulated time", "seconds", "simulated_seconds", is_cost=True)
+BYTES = Metric("message_bytes", "message bytes", "bytes", "message_bytes", is_cost=True)
 CROSS_REGION_BYTES = replace(
     BYTES, name="cross_region_bytes", title="bytes between regions", figure="cross_region_bytes"
 )

@@ -195,6 +195,7 @@ class Run(RunInfo):
     pooled_standard_errors: dict[str, float] = field(default_factory=dict)
     tuning: Tuning | None = None
     too_many_to_log: bool = False  # so messages.csv has none of its messages
+    longest_latency: float | None = None  # one way, of the simulated paths that it used
 
     @property
     def by_clock(self) -> bool:
@@ -334,6 +335,7 @@ class Run(RunInfo):
             "busiest_node_bytes": self.busiest_node.moved_bytes,
             "server_uplink": self.server_uplink,
             "server_downlink": self.server_downlink,
+            "longest_latency": self.longest_latency,
             "target_metric": self.target_metric,
             "target": self.target,
             "target_accuracy": self.target_accuracy,

@@ -1,6 +1,6 @@
 """A scenario made ready to run: its data shared out, its model sized, its files read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -73,6 +73,12 @@ class Federation:
             return nearest_order(self.geography) if order == "nearest" else []
         number = {name: client for client, name in enumerate(self.shards.names)}
         return [number[name] for name in order]
+
+    def longest_latency(self, pairs: Iterable[tuple[int, int]]) -> float | None:
+        """One way, of the paths between these nodes. None on a real network."""
+        if self.server_rates[0] is None:
+            return None
+        return max((self.geography.path(*pair).latency for pair in pairs), default=0.0)
 
     def members(self, options: Options) -> Sequence[str]:
         """The nodes that run a protocol: only a star has the server."""

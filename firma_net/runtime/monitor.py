@@ -1,6 +1,7 @@
 """Sets up a run's recorder on any transport, with the evaluator and the presence rule as its listeners."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from firma_net.errors import RunError
@@ -126,9 +127,14 @@ class RunMonitor:
             if self._evaluator and self._site is None:
                 pooled = self._evaluator.pooled_scores(tracker.scores)
         if len(tracker.scored) >= tracker.planned or (not reason and tracker.by_clock and tracker.scored):
-            end = max(tracker.seconds, self.recorder.last_download if self.awaits_downloads else 0)
-            return self.recorder.finish(min(end, self.config.duration or math.inf), None, pooled)
-        if reason == OUT_OF_TIME and self.config.duration:
-            return self.recorder.finish(self.config.duration, None, pooled)
-        reason = reason or f"the protocol ended after round {tracker.rounds_over}"
-        return self.recorder.finish(self.recorder.now, reason, pooled)
+            last = max(tracker.seconds, self.recorder.last_download if self.awaits_downloads else 0)
+            end, stopped = min(last, self.config.duration or math.inf), None
+        elif reason == OUT_OF_TIME and self.config.duration:
+            end, stopped = self.config.duration, None
+        else:
+            end, stopped = (
+                self.recorder.now,
+                reason or f"the protocol ended after round {tracker.rounds_over}",
+            )
+        run = self.recorder.finish(end, stopped, pooled)
+        return replace(run, longest_latency=self.federation.longest_latency(self.recorder.edges()))
