@@ -220,11 +220,12 @@ def compare(testbed, mix, protocol, repeats):
     predicted = fmean(run.simulated_seconds for run in runs) - compute, fmean(run.wire_bytes for run in runs)
     samples = [testbed.measure(scenario_of(mix, protocol), len(runs[0].nodes)) for _ in range(repeats)]
     seconds, size, counted = map(fmean, zip(*samples, strict=True))
-    real = seconds - compute, size
+    real, times = (seconds - compute, size), [sample[0] - compute for sample in samples]
     errors = {key: model / truth - 1 for key, model, truth in zip(GOAL, predicted, real, strict=True)}
     print(
         f"| {mix.uplink}/{mix.downlink}/{mix.server} | {mix.latency} ms | {mix.loss}% | {protocol} "
-        f"| {real[0]:.2f} | {predicted[0]:.2f} | {errors['time']:+.1%} "
+        f"| {real[0]:.2f} ({min(times):.2f} to {max(times):.2f}) "
+        f"| {predicted[0]:.2f} | {errors['time']:+.1%} "
         f"| {real[1] / 1e6:.2f} | {predicted[1] / 1e6:.2f} | {errors['bytes']:+.1%} "
         f"| {counted / size - 1:+.1%} |",
         flush=True,
@@ -235,7 +236,7 @@ def compare(testbed, mix, protocol, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--mix", type=int, action="append", choices=range(len(MIXES)), help="only this one")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each lossy case")
+    parser.add_argument("--repeats", type=int, default=3, help="real runs of each case")
     parser.add_argument("--be", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.be:
@@ -252,7 +253,7 @@ def main():
     for mix in [MIXES[number] for number in arguments.mix or range(len(MIXES))]:
         with Testbed() as testbed:
             testbed.build(mix)
-            errors += [compare(testbed, mix, name, arguments.repeats if mix.loss else 1) for name in ROUNDS]
+            errors += [compare(testbed, mix, name, arguments.repeats) for name in ROUNDS]
     medians = {key: median(abs(error[key]) for error in errors) for key in GOAL}
     print("".join(f"\nmedian error in {key}: {medians[key]:.1%} (goal {GOAL[key]:.0%})" for key in GOAL))
     return any(medians[key] > GOAL[key] for key in GOAL)

@@ -1,6 +1,10 @@
-"""Sets `tune`'s choice among eight rates beside the best of the full grid, on the same validation rows."""
+"""Sets `tune`'s choice among eight rates beside the best of the full grid, on the same validation rows.
+
+Usage: python benchmarks/tune_vs_grid.py [SEED ...]
+"""
 
 import contextlib
+import sys
 import time
 
 import firma_net
@@ -9,15 +13,15 @@ from firma_net.studies.progress import SweepProgress
 from firma_net.studies.search_space import candidates, default_space, entry
 from firma_net.studies.tune import VALIDATION_SHARE, Search
 
+SEEDS = [300, 400, 500]
 SCENARIO = {
-    "seed": 400,
     "data": {"source": "fashion-mnist", "samples": 6000, "partition": "label-skew"},
     "protocols": ["fedavg", "fibfl++", {"name": "fedrep", "schedule": "cosine"}],
 }
 
 
-def main() -> None:
-    stages = []
+def compare(seed):
+    scenario, stages = SCENARIO | {"seed": seed}, []
 
     @contextlib.contextmanager
     def timed(_):
@@ -25,18 +29,18 @@ def main() -> None:
         yield SweepProgress()
         stages.append(time.perf_counter() - start)
 
-    search = Search(Draft.read(SCENARIO), "metric", (), 1)
+    search = Search(Draft.read(scenario), "metric", (), 1)
     tuned = search.run(timed, out=None, workers=None, device="cpu", cluster=None)
     entries = [
         entry(options, settings) | {"label": f"{options.name} {settings['learning_rate']}"}
-        for options in load_scenario(SCENARIO).protocols
+        for options in load_scenario(scenario).protocols
         for settings in candidates(default_space(options, for_cost=False))
     ]
     start = time.perf_counter()
     grid = firma_net.sweep(
-        SCENARIO, seeds=1, overrides={"protocols": entries, "data.validation_share": VALIDATION_SHARE}
+        scenario, seeds=1, overrides={"protocols": entries, "data.validation_share": VALIDATION_SHARE}
     )
-    print(f"search {sum(stages[:-1]):.0f} s, grid {time.perf_counter() - start:.0f} s")
+    print(f"seed {seed}: search {sum(stages[:-1]):.0f} s, grid {time.perf_counter() - start:.0f} s")
     for winner in tuned.runs:
         scores = {
             run.learning_rate: run.accuracy or 0 for run in grid.runs if run.protocol == winner.protocol
@@ -46,4 +50,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    for seed in map(int, sys.argv[1:] or SEEDS):
+        compare(seed)
