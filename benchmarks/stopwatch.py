@@ -2,7 +2,7 @@
 
 import time
 
-from firma_net.results.recorder import Watcher
+from firma_net.results.watcher import Watcher
 
 
 class Stopwatch(Watcher):

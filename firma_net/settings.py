@@ -154,7 +154,11 @@ def word_for_none(word: str) -> tuple[object, ...]:
     """Annotations by which an optional field is read and written as `word`, such as off, when it is None."""
 
     def read(value: object) -> object:
-        return None if _lower(value) == word or (value is False and word == "off") else value
+        if _lower(value) == word or (value is False and word == "off"):
+            return None
+        if isinstance(value, str) and not re.search(r"\d", value):
+            raise ValueError(f"expected a number, or {word}")
+        return value
 
     def write(value: object, write_value: SerializerFunctionWrapHandler) -> Any:
         return word if value is None else write_value(value)

@@ -12,8 +12,9 @@ from firma_net.data import images, labels
 from firma_net.data.partition import assign_owners, group_rows
 from firma_net.data.pool import PooledData
 from firma_net.data.sampling import hold_out, subsample
-from firma_net.data.settings import DIGITS, TEST_SHARE, DataSettings
+from firma_net.data.settings import TEST_SHARE, DataSettings
 from firma_net.data.shards import Shards, Split, TaskName
+from firma_net.data.source import DIGITS
 from firma_net.errors import InputError
 from firma_net.files import version_of
 from firma_net.streams import derive_seed

@@ -1,8 +1,6 @@
 """The `data` section. A key that does not apply to the source is refused if given, and is not dumped."""
 
-import re
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -11,28 +9,21 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
     SerializerFunctionWrapHandler,
     ValidationInfo,
-    WithJsonSchema,
     field_validator,
     model_serializer,
     model_validator,
 )
 
-from firma_net.data.arrays import Arrays, ArraysInMemory, NpzFile
+from firma_net.data.arrays import Arrays, ArraysInMemory
 from firma_net.data.images import IMAGE_SETS
-from firma_net.data.memory import gather_arrays
+from firma_net.data.source import DIGITS, DataSource, arrays_of, is_table, table_file
 from firma_net.files import files_of
-from firma_net.settings import Caseless, Count, Number, Settings, UserPath, nearest, one_or_many, resolve_path
+from firma_net.settings import Caseless, Count, Number, Settings, UserPath, one_or_many, resolve_path
 from firma_net.units import Fraction
 
-DIGITS = "digits"
-NAMED_SETS = (DIGITS, *IMAGE_SETS)
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 TEST_SHARE = 0.2
-SAVED_ARRAYS = "data.npz"  # the file to which a run folder saves data from memory
 
 PartitionKind = Literal["iid", "dirichlet", "label-skew", "shards"]
 _PARTITION_KEYS = {
@@ -87,86 +78,6 @@ class PartitionSettings(_OmitsUnusedKeys):
         return _only_if(info.data.get("kind", kind) == kind, value, default, f"it is for kind: {kind}")
 
 
-def _read_source(value: object, info: ValidationInfo) -> str | Path | dict[str, Path] | ArraysInMemory | None:
-    """A mapping of paths holds one table for each site."""
-    if value is None or isinstance(value, ArraysInMemory):
-        return value
-    if isinstance(value, list | tuple) and value and all(isinstance(each, str | Path) for each in value):
-        return _by_stem([_table_file(each, info) for each in value])
-    if isinstance(value, Mapping):
-        if not value or not all(isinstance(each, str | Path) for each in value.values()):
-            return gather_arrays(value)
-        return _site_files({str(site): _table_file(file, info) for site, file in value.items()})
-    if not isinstance(value, str | Path):
-        raise ValueError(f"expected {', '.join(NAMED_SETS)}, files, or from Python {{'train': …, 'test': …}}")
-    if (name := str(value).strip().lower()) in NAMED_SETS:
-        return name
-    if (path := _located(value, info)).is_dir():
-        return _folder_source(path)
-    if Path(name).suffix not in (".npz", *TABLE_SUFFIXES):
-        hint = "" if Path(name).suffix else f"; {nearest(name, NAMED_SETS)}"
-        kinds = f"a named set, a folder, or a file ending in .npz, {', '.join(TABLE_SUFFIXES)}"
-        raise ValueError(f"expected {kinds}{hint}")
-    if not path.is_file():
-        raise ValueError(f"there is no file {path}")
-    _arrays(path)  # an .npz file's keys and shapes are checked here, once
-    return path
-
-
-def _located(value: str | Path, info: ValidationInfo) -> Path:
-    """A symbolic link is not resolved, since its suffix gives the format."""
-    return resolve_path(Path(value).parent, info) / Path(value).name
-
-
-def _table_file(value: object, info: ValidationInfo) -> Path:
-    if not isinstance(value, str | Path) or not _is_table(path := _located(value, info)):
-        raise ValueError(f"expected a file ending in {', '.join(TABLE_SUFFIXES)}, not {value}")
-    if not path.exists():
-        raise ValueError(f"there is no file {path}")
-    return path
-
-
-def _folder_source(folder: Path) -> Path | dict[str, Path]:
-    """The parts of a Parquet data set are one table. Other files are one for each site."""
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "_", "~")))
-    is_in_parts = any(re.match(r".+=|part[-._]?\d|[\da-f]{32}-", entry.name) for entry in entries)
-    if (is_in_parts or folder.suffix == ".parquet") and any(folder.rglob("*.parquet")):
-        return folder
-    if not (files := [entry for entry in entries if entry.is_file() and _is_table(entry)]):
-        raise ValueError(f"{folder} holds no file ending in {', '.join(TABLE_SUFFIXES)}")
-    return _by_stem(files)
-
-
-def _by_stem(files: list[Path]) -> dict[str, Path]:
-    if len(sites := {file.stem: file for file in files}) < len(files):
-        raise ValueError("two of these files would give one site's name; write {site: file, …}")
-    return _site_files(sites)
-
-
-def _site_files(sites: dict[str, Path]) -> dict[str, Path]:
-    if {"train", "test"} & {name.lower() for name in sites}:
-        raise ValueError("give the training rows' files as `source`, and the test rows' as `data.test`")
-    return sites
-
-
-def _write_source(source: object) -> object:
-    if isinstance(source, dict):
-        return {site: str(file) for site, file in source.items()}
-    return SAVED_ARRAYS if isinstance(source, ArraysInMemory) else source and str(source)
-
-
-def _is_table(source: object) -> bool:
-    if isinstance(source, Path):
-        return source.suffix.lower() in TABLE_SUFFIXES or source.is_dir()
-    return isinstance(source, dict)
-
-
-def _arrays(source: object) -> Arrays | None:
-    if isinstance(source, Path) and not _is_table(source):
-        return NpzFile(source)
-    return source if isinstance(source, ArraysInMemory) else None
-
-
 def _tokenizer(name: str, info: ValidationInfo) -> str:
     folder = resolve_path(Path(name), info)
     return str(folder) if (folder / "tokenizer.json").is_file() else name
@@ -178,12 +89,6 @@ def _existing(path: Path) -> Path:
     return path
 
 
-DataSource = Annotated[
-    Any,
-    PlainValidator(_read_source),
-    PlainSerializer(_write_source, when_used="json"),
-    WithJsonSchema({"type": ["string", "array", "object"], "examples": list(NAMED_SETS)}),
-]
 ColumnName = Annotated[
     str,
     BeforeValidator(
@@ -227,7 +132,7 @@ class DataSettings(_OmitsUnusedKeys):
         default=None,
         description="Where a named set's files already lie; without it they are downloaded once.",
     )
-    test: Annotated[Path, AfterValidator(_table_file)] | None = Field(
+    test: Annotated[Path, AfterValidator(table_file)] | None = Field(
         default=None,
         description="For a table: a file of test rows. If it names no sites, all clients share it.",
     )
@@ -311,9 +216,9 @@ class DataSettings(_OmitsUnusedKeys):
                 None,
                 f"it is for {', '.join(IMAGE_SETS)}",
             )
-        if info.field_name == "label" and value is None and _is_table(source) and not info.data.get("text"):
+        if info.field_name == "label" and value is None and is_table(source) and not info.data.get("text"):
             raise ValueError("a table needs a label: the name of the column to predict")
-        return _only_if(_is_table(source), value, None, "it is for a .csv or .parquet source")
+        return _only_if(is_table(source), value, None, "it is for a .csv or .parquet source")
 
     @field_validator("tokenizer", "max_tokens")
     @classmethod
@@ -338,8 +243,8 @@ class DataSettings(_OmitsUnusedKeys):
         if "source" not in info.data:
             return value
         source = info.data["source"]
-        arrays = _arrays(source)
-        unsplit = "x_test" not in arrays.shapes if arrays else _is_table(source) and not info.data.get("test")
+        arrays = arrays_of(source)
+        unsplit = "x_test" not in arrays.shapes if arrays else is_table(source) and not info.data.get("test")
         return _only_if(unsplit, value, TEST_SHARE, "these data come with their test set")
 
     @field_validator("test_seed")
@@ -355,7 +260,7 @@ class DataSettings(_OmitsUnusedKeys):
             return value
         if info.data["source"] is None:
             return _only_if(False, value, None, "samples_per_client gives every client the same mix")
-        arrays = _arrays(info.data["source"])
+        arrays = arrays_of(info.data["source"])
         has_sites = info.data["client_column"] is not None or isinstance(info.data["source"], dict)
         pooled = "client_train" not in arrays.shapes if arrays else not has_sites
         return _only_if(pooled, value, PartitionSettings(), "the data already say which client owns each row")
@@ -367,14 +272,14 @@ class DataSettings(_OmitsUnusedKeys):
     @property
     def arrays(self) -> Arrays | None:
         """The source, if it is an .npz file or data in memory."""
-        return _arrays(self.source)
+        return arrays_of(self.source)
 
     @property
     def tables(self) -> dict[str, Path]:
         """The source's tables, by site if there is one for each."""
         if isinstance(self.source, dict):
             return self.source
-        return {"": self.source} if _is_table(self.source) else {}
+        return {"": self.source} if is_table(self.source) else {}
 
     @property
     def files(self) -> list[Path]:

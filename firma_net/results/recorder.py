@@ -392,14 +392,3 @@ class Recorder:
             dropped_messages=stats.dropped,
             region=self._regions[node] or None if self._regions else None,
         )
-
-
-class Watcher:
-    """Told of each run's start and end, from the thread that runs it. This one ignores them."""
-
-    def run_began(self, recorder: Recorder) -> None: ...
-
-    def run_began_elsewhere(self, label: str) -> None:
-        """In another process, of which nothing is heard until the run ends."""
-
-    def run_ended(self, run: Run) -> None: ...

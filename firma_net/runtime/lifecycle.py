@@ -12,8 +12,8 @@ from firma_net.learning.trainer import Trainer
 from firma_net.learning.workers import Workers
 from firma_net.protocols.options import Options
 from firma_net.results.logs import Logs, OpenLogs
-from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
+from firma_net.results.watcher import Watcher
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.monitor import INTERRUPTED, RunMonitor
 from firma_net.runtime.shape_trainer import ShapeOnlyTrainer

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from firma_net.errors import InputError, RunError
-from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
+from firma_net.results.watcher import Watcher
 from firma_net.scenario.draft import Draft
 from firma_net.studies.executor import LocalExecutor, Outcome
 from firma_net.studies.grid import Grid

@@ -12,8 +12,8 @@ from firma_net.errors import InputError, RunError
 from firma_net.learning.workers import Workers, worker_count
 from firma_net.results.folder import ClockKind, Results
 from firma_net.results.logs import OpenLogs
-from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
+from firma_net.results.watcher import Watcher
 from firma_net.runtime.federation import Federation, check_trainable, prepare
 from firma_net.runtime.host_memory import check_memory
 from firma_net.runtime.lifecycle import Backend, estimate_in_worker, run_protocol

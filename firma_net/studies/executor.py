@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from firma_net.errors import InputError, RunError, users_traceback
 from firma_net.learning.workers import Workers, worker_count
 from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
+from firma_net.results.watcher import Watcher
 from firma_net.runtime.federation import Federation, prepare
 from firma_net.runtime.host_memory import check_memory
 from firma_net.runtime.lifecycle import estimate_in_worker, run_protocol

@@ -11,6 +11,7 @@ from firma_net.results.metrics import POOLED_SCORES, SCORES, Metric, metrics_of
 from firma_net.settings import nearest
 from firma_net.studies.axes import axes_of
 from firma_net.studies.break_even import BreakEven, break_evens
+from firma_net.studies.cautions import cautions_at
 from firma_net.studies.intervals import Mean
 from firma_net.studies.verdict import Point, Verdict, group
 
@@ -60,7 +61,7 @@ class StudyResults(Results):
                 {
                     "varied": point.varied,
                     **{metric.name: _judged(point, metric) for metric in metrics},
-                    "cautions": point.cautions(),
+                    "cautions": cautions_at(point),
                 }
                 for point in group(self.runs)
             ],

@@ -14,7 +14,7 @@ from firma_net.learning import saved_models
 from firma_net.learning.workers import Workers
 from firma_net.results.folder import SUMMARY, Results
 from firma_net.results.logs import Logs
-from firma_net.results.recorder import Watcher
+from firma_net.results.watcher import Watcher
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.lifecycle import Backend
 from firma_net.runtime.tcp import journal, site

@@ -7,8 +7,9 @@ A reader must therefore copy a list that can grow before it iterates over it.
 import time
 from pathlib import Path
 
-from firma_net.results.recorder import Recorder, Watcher
+from firma_net.results.recorder import Recorder
 from firma_net.results.records import CLOCK, Round, Run, RunInfo
+from firma_net.results.watcher import Watcher
 from firma_net.scenario.model import Scenario
 from firma_net.studies.tasks import Task
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from firma_net.results.recorder import Watcher
 from firma_net.results.records import Run
+from firma_net.results.watcher import Watcher
 from firma_net.studies.executor import Outcome
 from firma_net.studies.findings import Failure, StudyResults
 from firma_net.studies.progress import SweepProgress, TaskProgress, cost

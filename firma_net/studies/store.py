@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
-from firma_net.data.settings import SAVED_ARRAYS, DataSettings
+from firma_net.data.settings import DataSettings
+from firma_net.data.source import SAVED_ARRAYS
 from firma_net.errors import InputError, RunError
 from firma_net.files import check_vacant, staged_files
 from firma_net.learning.saved_models import FOLDER as MODELS

@@ -6,7 +6,7 @@ network model's measured error. Start with `group(runs)`; a single comparison is
 
 import json
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal
@@ -16,9 +16,7 @@ from firma_net.results.metrics import (
     POOLED_SCORES,
     SCORES,
     SECONDS,
-    SECONDS_TO_TARGET,
     Metric,
-    metrics_of,
 )
 from firma_net.results.records import Run
 from firma_net.studies.intervals import Mean, mean_of, sampling_margin
@@ -112,6 +110,10 @@ class Point:
             scored = self._scored_clients(seed).values()
             self._common[seed] = frozenset.intersection(*scored) if scored else frozenset()
         return self._common[seed]
+
+    def scored_sets_differ(self) -> bool:
+        seeds = {seed for runs in self.runs.values() for seed in runs}
+        return any(len(set(self._scored_clients(seed).values())) > 1 for seed in seeds)
 
     def figure(self, run: Run, metric: Metric) -> float | str:
         """The run's figure as it is compared, or the reason why it has none."""
@@ -236,66 +238,6 @@ class Point:
             return False
         margin = sampling_margin(fmean(metric.standard_error(self._as_compared(run)) for run in runs))
         return score >= baseline - margin if metric.lower_is_better else score <= baseline + margin
-
-    def cautions(self) -> list[str]:
-        """What a reader must know before believing this point's verdicts."""
-        metrics = metrics_of([run for runs in self.runs.values() for run in runs.values()])
-        found = [*self._on_scores()] if self.score in metrics else []
-        found += filter(None, (self._on_codecs(metric) for metric in metrics))
-        return list(dict.fromkeys(found))
-
-    def pooled_rival(self) -> tuple[str, str] | None:
-        """The best on the clients' own test samples and the best on the pooled ones, if they differ."""
-        own, pooled = (self.verdict(metric) for metric in (self.score, self.pooled_score))
-        if not (own.tied and pooled.tied) or (first := own.tied[0]) not in pooled.ranked:
-            return None
-        second = pooled.tied[0]
-        differs = self.pooled_score.write(pooled.ranked[first]) != self.pooled_score.write(
-            pooled.ranked[second]
-        )
-        return (first, second) if differs else None
-
-    def scored_sets_differ(self) -> bool:
-        seeds = {seed for runs in self.runs.values() for seed in runs}
-        return any(len(set(self._scored_clients(seed).values())) > 1 for seed in seeds)
-
-    def _on_scores(self) -> Iterator[str]:
-        if self.scored_sets_differ():
-            yield "Final scores are compared on the clients that every ranked protocol scored."
-        for metric, what in ((self.score, self.score.title), (SECONDS_TO_TARGET, "reaching the target")):
-            if labels := self.with_few_clients(metric):
-                yield f"Not ranked on {what}, having scored too few clients: {', '.join(labels)}."
-        if labels := [label for label in self.runs if self.is_trivial(label, self.score)]:
-            yield f"No better than {self.trivial_answer}: {', '.join(labels)}."
-
-    def _on_codecs(self, metric: Metric) -> str | None:
-        """The best is set against the best of another topology, since that is what a reader will conclude."""
-        verdict = self.verdict(metric)
-        runs = [next(iter(self.runs[label].values())) for label in verdict.ranked]
-        if not verdict.tied or not (rivals := [run for run in runs[1:] if run.codec]):
-            return None
-        best = runs[0]
-        rival = next((run for run in rivals if run.topology != best.topology), rivals[0])
-        lossy = best if metric.is_cost else rival
-        if best.tuning and "codec" in best.tuning.settings:
-            return None
-        if rival.label in verdict.tied or best.codec in (None, rival.codec) or lossy.codec == "float32":
-            return None
-        one, other = sorted((best, rival), key=lambda run: (run.codec == "float32", run.label))
-        return (
-            f"{one.label} sends {one.codec} and {other.label} {other.codec}, so the lead may be the "
-            "codec's; give both the same one."
-        )
-
-    def rates_are_in_doubt(self) -> bool:
-        """Whether some lead rests on what was learnt, at learning rates that were not varied."""
-        runs = [run for by_seed in self.runs.values() for run in by_seed.values()]
-        learnt = [metric for metric in metrics_of(runs) if metric.to_target or not metric.is_cost]
-        keys = [*self.varied, *(key for run in runs if run.tuning for key in run.tuning.settings)]
-        varied = any(key.endswith("learning_rate") for key in keys)
-        return not varied and any(
-            self.verdict(metric).runner_up or self.verdict(metric).leader for metric in learnt
-        )
 
 
 def _too_few(scored: int, most: int) -> bool:

@@ -18,6 +18,7 @@ from firma_net.results.metrics import (
     write_target,
 )
 from firma_net.results.records import WARM_UP, Divergence, Run
+from firma_net.studies.cautions import cautions_at, pooled_rival, rates_are_in_doubt
 from firma_net.studies.verdict import Point, group
 from firma_net.units import format_seconds
 from firma_net.views.budgets import runs_at, stopping_place
@@ -94,7 +95,7 @@ def _on_score(point: Point) -> str:
         else:
             sentence += ", so none clearly beats training alone"
     pooled = point.verdict(point.pooled_score).ranked
-    if rivals := point.pooled_rival():
+    if rivals := pooled_rival(point):
         own, other = (f"{label} {score.write(pooled[label])}" for label in rivals)
         return f"{sentence}. The pooled test set disagrees on the order: {other}, {own}."
     if best in pooled and not point.first_run.test_is_central:
@@ -161,19 +162,19 @@ def _on_target(point: Point) -> str:
 
 def cautions(points: Sequence[Point]) -> list[str]:
     """Returns the caveats on the verdicts. One that holds at several points is given once."""
-    counts = Counter(caution for point in points for caution in point.cautions())
+    counts = Counter(caution for point in points for caution in cautions_at(point))
     one_seed = all(len(runs) == 1 for point in points for runs in point.runs.values())
     if len(points) > 1 or not one_seed:  # otherwise the verdict's sentences say it, with the figures
         counts.update(
             f"{rivals[0]} scores best on the clients' own test samples, but {rivals[1]} on the pooled ones."
             for point in points
-            if (rivals := point.pooled_rival())
+            if (rivals := pooled_rival(point))
         )
     found = [
         plain(text if count == len(points) else f"At {count:,} of {len(points):,} points: {text}")
         for text, count in counts.most_common()
     ]
-    untuned = any(point.rates_are_in_doubt() for point in points)
+    untuned = any(rates_are_in_doubt(point) for point in points)
     if one_seed and untuned:
         found.append("A lead may be one seed's or an untuned rate's; `firma-net tune` tests both.")
     elif untuned:

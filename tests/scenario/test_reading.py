@@ -142,6 +142,8 @@ def alias_bomb(merge):
         ('protocols: [{name: local, label: "a\\e[2Jb"}]', "one line"),
         ("protocols: [{name: fedavg, codec: {kind: int8, keep: 1%}}]", "does nothing for int8"),
         ("network: fast", "lan"),
+        ("max_logged_messages: all", "expected a number, or unlimited"),
+        ("protocols: [{name: fibfl++, gate: none}]", "expected a number, or off"),
         ("loss: 3%", "it belongs under training or network"),
         ("training: {epochs: 3}", "it belongs to a protocol"),
         ("protocols: [{fedavg: {epochs: 3}}]", "its name is missing"),

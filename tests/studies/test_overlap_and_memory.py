@@ -7,7 +7,7 @@ import pytest
 
 import firma_net
 from firma_net import InputError, RunError
-from firma_net.results.recorder import Watcher
+from firma_net.results.watcher import Watcher
 from firma_net.runtime import host_memory
 from firma_net.runtime.federation import prepare
 from firma_net.scenario.draft import load_scenario

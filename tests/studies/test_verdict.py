@@ -6,10 +6,12 @@ import pytest
 from harness import scores_of
 from scipy import stats
 
+import firma_net
 from firma_net.results.metrics import ACCURACY, BYTES, SECONDS, SECONDS_TO_TARGET
 from firma_net.results.records import NodeRecord, Round, Run
 from firma_net.studies.axes import axes_of, axis
 from firma_net.studies.break_even import break_evens
+from firma_net.studies.cautions import cautions_at, pooled_rival
 from firma_net.studies.intervals import mean_of
 from firma_net.studies.verdict import group
 from firma_net.units import FRACTION, RATE
@@ -161,6 +163,22 @@ def test_a_lead_within_the_network_models_error_is_a_tie(seeds, ours, theirs):
     assert verdict(timed("ring", [ours] * seeds) + timed("star", [theirs] * seeds)) == ("tie", None, None)
 
 
+@pytest.mark.parametrize(
+    ("latency", "seconds", "leader"),
+    [(0.04, 80, "ring"), (0.07, 80, None), (0.07, 70, "ring"), (None, 80, "ring")],
+)
+def test_a_lead_must_be_larger_on_long_paths(latency, seconds, leader):
+    runs = [replace(run("ring", seconds=seconds), longest_latency=latency), run("star", seconds=100)]
+    assert group(runs)[0].verdict(SECONDS).leader == leader
+
+
+def test_a_run_knows_the_longest_path_that_it_used(tmp_path):
+    network = {"preset": "lte", "links": [{"between": [0, 2], "latency": "1 s"}]}  # which is off the ring
+    scenario = {"clients": 4, "rounds": 1, "protocols": ["fedavg", "rdfl", "local"], "network": network}
+    firma_net.estimate(scenario, out=tmp_path)
+    assert [run.longest_latency for run in firma_net.load(tmp_path).runs] == [0.035, 0.07, 0]
+
+
 @pytest.mark.parametrize(("tests", "standing"), [(200, "tie"), (20_000, "established")])
 def test_a_lead_in_accuracy_must_exceed_the_test_sets_noise(tests, standing):
     runs = timed("a", [1, 1], accuracy=0.82, tests=tests) + timed("b", [1, 1], accuracy=0.8, tests=tests)
@@ -171,7 +189,7 @@ def test_accuracy_is_compared_on_the_clients_that_all_have():
     (point,) = group([run("star", accuracy=[0.9, 0.5, 0.8]), run("ring", accuracy=[0.8, None, 0.7])])
     assert point.verdict(ACCURACY).ranked == pytest.approx({"star": 0.85, "ring": 0.75})
     assert point.verdict(ACCURACY).leader == "star"
-    assert "the clients that every ranked protocol scored" in point.cautions()[0]
+    assert "the clients that every ranked protocol scored" in cautions_at(point)[0]
 
 
 def test_nobody_wins_with_what_the_commonest_class_scores():
@@ -182,14 +200,14 @@ def test_nobody_wins_with_what_the_commonest_class_scores():
 
 def test_it_says_when_the_pooled_test_set_disagrees():
     (point,) = group([run("heads", accuracy=0.85, pooled=0.7), run("whole", accuracy=0.8)])
-    assert point.pooled_rival() == ("heads", "whole")
+    assert pooled_rival(point) == ("heads", "whole")
 
 
 def test_it_says_when_a_lead_may_be_a_codecs():
     def cautions(*stars):
         ring = replace(run("ring"), codec="int4")
         rivals = [replace(run(codec, seconds=s), codec=codec, topology="star") for codec, s in stars]
-        return group([ring, *rivals])[0].cautions()
+        return cautions_at(group([ring, *rivals])[0])
 
     assert (
         "ring sends int4 and float32 float32, so the lead may be the codec's" in cautions(("float32", 9))[0]
@@ -236,7 +254,7 @@ def test_a_few_clients_reach_the_target_only_if_it_then_holds(scores, reached):
 def test_a_protocol_that_scored_few_clients_does_not_win_on_the_target():
     (point,) = group([rounds_of(run("few"), (0.95, 2)), rounds_of(run("all"), (0.5, 6), (0.95, 6))])
     assert point.verdict(SECONDS_TO_TARGET).ranked == {"all": 2}
-    assert "Not ranked on reaching the target, having scored too few clients: few." in point.cautions()
+    assert "Not ranked on reaching the target, having scored too few clients: few." in cautions_at(point)
 
 
 def test_a_third_protocol_with_few_clients_leaves_the_others_verdict_alone():
@@ -244,7 +262,7 @@ def test_a_third_protocol_with_few_clients_leaves_the_others_verdict_alone():
     three = group([*two, run("few", accuracy=[1.0, None, None, None])])[0]
     assert three.verdict(ACCURACY).ranked == group(two)[0].verdict(ACCURACY).ranked
     assert three.verdict(ACCURACY).leader == "a"
-    assert "Not ranked on accuracy, having scored too few clients: few." in three.cautions()
+    assert "Not ranked on accuracy, having scored too few clients: few." in cautions_at(three)
 
 
 def test_a_protocol_that_sent_nothing_cannot_win_on_cost():

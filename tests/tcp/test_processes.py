@@ -17,7 +17,7 @@ from tcp.federations import PATIENCE, SMALL, free_ports, paced, scores, small
 import firma_net
 from firma_net.errors import InputError, RunError
 from firma_net.protocols.catalogue import BUILT_IN
-from firma_net.results.recorder import Watcher
+from firma_net.results.watcher import Watcher
 from firma_net.runtime.tcp.keys import make_keys
 from firma_net.studies.live import run_here
 

@@ -13,8 +13,8 @@ from firma_net.learning.torch_trainer import TorchTrainer
 from firma_net.learning.trainer import Weights
 from firma_net.learning.workers import Workers
 from firma_net.results import events
-from firma_net.results.recorder import Watcher
 from firma_net.results.records import CLOCK
+from firma_net.results.watcher import Watcher
 from firma_net.runtime.federation import Federation
 from firma_net.runtime.monitor import RunMonitor
 from firma_net.runtime.tcp import journal

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from firma_net.results.metrics import SCORES
-from firma_net.results.recorder import Watcher
 from firma_net.results.records import CLOCK, Outage, Round, RunInfo
+from firma_net.results.watcher import Watcher
 from firma_net.scenario.model import Scenario
 from firma_net.studies.progress import ComparisonProgress, RunProgress, share_done
 from firma_net.units import format_bytes, format_seconds
