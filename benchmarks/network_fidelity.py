@@ -19,6 +19,7 @@ import numpy as np
 
 import firma_net
 from firma_net.network.settings import NetworkSettings
+from firma_net.results.metrics import LONG_PATH, LONG_PATH_TIME_ERROR, TIME_ERROR
 
 
 def rates(link):
@@ -86,10 +87,17 @@ def describe(errors):
     if times.shape[1] == 1:
         return f"{text}  signed {np.median(times):+.1%}"
     ratio = (1 + times[:, 0]) / (1 + times[:, 1]) - 1
-    return (
-        f"{text}  ring ÷ star {np.median(ratio):+.1%}, in size {np.median(abs(ratio)):.1%} and "
-        f"{np.percentile(abs(ratio), 90):.1%}  bytes {np.median(abs(errors[:, 2:])):.1%}"
-    )
+    false_lead = 1 - np.minimum(1 + ratio, 1 / (1 + ratio))  # what the model would show for a true tie
+    over = ", ".join(f"{m:.0%} on {sum(false_lead > m)}" for m in (TIME_ERROR, LONG_PATH_TIME_ERROR))
+    size = np.median(abs(errors[:, 2:]))
+    return f"{text}  ring ÷ star {np.median(ratio):+.1%}  false lead over {over}  bytes {size:.1%}"
+
+
+def groups_of(case):
+    if "flows" in case:
+        return "all", case["family"]
+    longest = max(case.get("between_regions_s", 0), *(client["latency_s"] for client in case["clients"]))
+    return "all", case["family"], "long paths" if longest > LONG_PATH else "short paths"
 
 
 def main():
@@ -105,11 +113,11 @@ def main():
             if "flows" in case
             else round_errors(case, arguments.seeds)
         )
-        for group in ("all", case["family"]):
+        for group in groups_of(case):
             groups.setdefault(group, []).append(errors)
         if arguments.each:
             print(f"{case['id']:18}", *(f"{error:+7.1%}" for error in errors))
-    for name, errors in groups.items():
+    for name, errors in sorted(groups.items()):
         print(f"{name:12} {describe(np.array(errors))}")
 
 
