@@ -90,12 +90,12 @@ def mistake_from(error: ErrorDetails, *, section: KeyPath = (), show_value: bool
     return Mistake(path=path, kind=kind, text=f"{subject}: {message}" if subject else message)
 
 
-def nearest(word: str, valid: Collection[str]) -> str:
-    """The hint for a wrong `word`: the closest valid word, or else a list of the valid ones."""
+def nearest(word: str, valid: Collection[str], most: int = 16) -> str:
+    """The hint for a wrong `word`: the closest valid word, or else the valid ones, cut past `most`."""
     if close := difflib.get_close_matches(word.lower(), valid, n=1):
         return f"did you mean '{close[0]}'?"
     names = list(valid)
-    return "valid: " + ", ".join(names if len(names) <= 16 else [*names[:3], "…", *names[-2:]])
+    return "valid: " + ", ".join(names if len(names) <= most else [*names[:3], "…", *names[-2:]])
 
 
 def _lower(value: object) -> object:

@@ -136,6 +136,6 @@ def test_the_tutorial_runs(tmp_path):
         done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         outputs[arguments[3]] = done.stdout
-    assert "whose AUC is" in outputs["tune"] and "riverside" in (tmp_path / "tuned/report.html").read_text()
+    assert "(AUC: " in outputs["tune"] and "riverside" in (tmp_path / "tuned/report.html").read_text()
     header, *rows = outputs["predict"].splitlines()
     assert (header, len(rows)) == ("row,prediction,probability_other,probability_high", 600)

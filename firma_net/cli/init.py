@@ -11,7 +11,7 @@ import click
 
 from firma_net.cli.common import print_json, read_draft
 from firma_net.errors import InputError
-from firma_net.views.text import listed, plain
+from firma_net.text import listed, plain
 
 DEFAULT_EXAMPLE = "lossy_ring"
 YAML_SUFFIXES = (".yaml", ".yml")

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from firma_net.cli.common import stdout_kept_clear
-from firma_net.views.text import plain
+from firma_net.text import plain
 
 
 @click.command()

@@ -41,9 +41,9 @@ def run(
         from firma_net.runtime.tcp.keys import file_name
         from firma_net.runtime.tcp.peers import Peers
         from firma_net.studies import live
+        from firma_net.text import plain
         from firma_net.views.terminal.comparison import print_comparison
         from firma_net.views.terminal.live import watch
-        from firma_net.views.text import plain
 
         def say(text: str) -> None:
             click.echo(plain(text), err=True)

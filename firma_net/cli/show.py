@@ -32,7 +32,7 @@ def report(folder: Path) -> None:
 
     Writes into DIR: report.html, which opens offline; figures/, as PDF and PNG; and trace.json, for Perfetto.
     """
+    from firma_net.text import plain
     from firma_net.views import report as reporting
-    from firma_net.views.text import plain
 
     click.echo(plain(str(reporting.report(folder))))

@@ -57,8 +57,8 @@ def sweep(
         grid = plan(read_draft(file, assignments), map(_split, vary), seeds)
 
         from firma_net.studies.sweep import run_sweep
+        from firma_net.text import counted
         from firma_net.views.terminal.sweep_progress import SweepView
-        from firma_net.views.text import counted
 
         out = out or _default_folder(grid.draft.name, grid.vary, no_training)
         console = console_for(as_json)

@@ -111,6 +111,7 @@ class Tuning:
     settings: dict[str, Any]
     at_edge: tuple[str, ...]  # the settings whose value is the lowest or the highest that was tried
     keeps_head_private: bool
+    missed_target: bool = False  # no finalist reached it on the validation rows, so the best score chose
 
 
 @dataclass(frozen=True)

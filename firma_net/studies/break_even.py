@@ -89,7 +89,7 @@ def break_evens(points: Sequence[Point], axis: Axis, metric: Metric) -> list[Bre
     line = [by_value.get(identity(value), Point({}, {})) for value in axis.values]
     labels = list(dict.fromkeys(label for point in points for label in point.contenders(metric)))
     if metric is SECONDS:  # a time that a duration has cut off says nothing about where two times cross
-        runs = [run for point in points for by_seed in point.runs.values() for run in by_seed.values()]
+        runs = [run for point in points for run in point.all_runs]
         cut_off = {run.label for run in runs if run.used_duration}
         labels = [label for label in labels if label not in cut_off]
     return [_break_even(line, axis, metric, *pair) for pair in combinations(labels, 2)]

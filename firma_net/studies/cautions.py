@@ -8,7 +8,7 @@ from firma_net.studies.verdict import Point
 
 def cautions_at(point: Point) -> list[str]:
     """What a reader must know before believing this point's verdicts."""
-    metrics = metrics_of([run for runs in point.runs.values() for run in runs.values()])
+    metrics = metrics_of(point.all_runs)
     found = [*_on_scores(point)] if point.score in metrics else []
     found += filter(None, (_on_codecs(point, metric) for metric in metrics))
     return list(dict.fromkeys(found))
@@ -58,7 +58,7 @@ def _on_codecs(point: Point, metric: Metric) -> str | None:
 
 def rates_are_in_doubt(point: Point) -> bool:
     """Whether some lead rests on what was learnt, at learning rates that were not varied."""
-    runs = [run for by_seed in point.runs.values() for run in by_seed.values()]
+    runs = point.all_runs
     learnt = [metric for metric in metrics_of(runs) if metric.to_target or not metric.is_cost]
     keys = [*point.varied, *(key for run in runs if run.tuning for key in run.tuning.settings)]
     varied = any(key.endswith("learning_rate") for key in keys)

@@ -13,6 +13,7 @@ from firma_net.studies.axes import axes_of
 from firma_net.studies.break_even import BreakEven, break_evens
 from firma_net.studies.cautions import cautions_at
 from firma_net.studies.intervals import Mean
+from firma_net.studies.recommendation import Recommendation, recommend
 from firma_net.studies.verdict import Point, Verdict, group
 
 
@@ -51,8 +52,14 @@ class StudyResults(Results):
         points = group(self.runs)
         return [found for metric in metrics_of(self.runs) for found in break_evens(points, axes[0], metric)]
 
+    @property
+    def recommendation(self) -> Recommendation | None:
+        """What to deploy, once `tune` has finished."""
+        return recommend(group(self.runs)[0]) if self.runs and not self.interrupted else None
+
     def summary(self) -> dict[str, Any]:
         summary, metrics = super().summary(), metrics_of(self.runs)
+        recommendation = self.recommendation
         return summary | {
             "partial": summary["partial"] or bool(self.failures),
             "planned_runs": self.planned_runs,
@@ -66,6 +73,7 @@ class StudyResults(Results):
                 for point in group(self.runs)
             ],
             "break_even": [_break_even(found) for found in self.break_evens()],
+            "recommendation": recommendation and asdict(recommendation),
         }
 
 

@@ -1,5 +1,6 @@
 """What `tune` tries for each protocol, and the protocol's entry with one candidate's settings."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -29,12 +30,27 @@ def default_space(options: Options, *, for_cost: bool) -> Space:
     for_cost = for_cost and options.topology != "none"
     if isinstance(options, OptimizerOptions):
         factors = COARSE_RATES if for_cost else RATES
-        space["learning_rate"] = [float(f"{options.learning_rate * factor:.3g}") for factor in factors]
+        space["learning_rate"] = [_rounded(options.learning_rate * factor) for factor in factors]
     if for_cost:
         space["codec"] = list(CODECS)
     if for_cost and isinstance(options, JointOptions | TwoPhaseOptions) and not options.steps:
         space["epochs"] = list(EPOCHS)
     return space
+
+
+def widen_rates(space: Space, chosen: Settings) -> list[Settings]:
+    """If the chosen rate is at an end of the default range, adds the next, and returns it as a candidate."""
+    rates, rate = space.get("learning_rate", []), chosen.get("learning_rate")
+    if not rates or rate not in (rates[0], rates[-1]):
+        return []
+    step = rates[0] / rates[1] if rate == rates[0] else rates[-1] / rates[-2]
+    further = _rounded(rate * step)
+    bisect.insort(rates, further)
+    return [chosen | {"learning_rate": further}]
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.3g}")
 
 
 def given_spaces(protocols: Sequence[Options], vary: Overrides) -> list[Space]:
@@ -46,7 +62,9 @@ def given_spaces(protocols: Sequence[Options], vary: Overrides) -> list[Space]:
         named = [n for n, options in enumerate(protocols) if label in ("*", options.label, options.name)]
         if not (takers := [n for n in named if option in _tunable(protocols[n])]):
             valid = dict.fromkeys(name for n in named for name in _tunable(protocols[n]))
-            hint = nearest(option, valid) if named else "give an option, or protocols.LABEL.option"
+            hint = nearest(option, valid, most=len(valid)) if named else "give one, or protocols.LABEL.option"
+            if not named and whose.startswith("protocols."):
+                hint = f"none is labelled '{label}'; {nearest(label, [each.label for each in protocols])}"
             raise InputError(f"--vary {key}: tune searches the protocols' own options; {hint}")
         alone = Draft({"protocols": [entry(protocols[takers[0]], {option: None})]})
         values = read_values(given, f"--vary {key}", partial(is_count, alone, f"protocols.0.{option}"))
@@ -79,7 +97,7 @@ def at_edge(space: Space, settings: Settings) -> tuple[str, ...]:
     return tuple(
         key
         for key, values in space.items()
-        if len(values) > 2 and all(type(value) in (int, float) for value in values)
+        if len(values) > 1 and all(type(value) in (int, float) for value in values)
         if settings[key] == max(values) or (settings[key] == min(values) and not _is_least(settings[key]))
     )
 

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,15 +14,14 @@ from firma_net.errors import InputError, RunError
 from firma_net.results import metrics
 from firma_net.results.logs import escape_formula
 from firma_net.results.metrics import SCORES, Metric
-from firma_net.results.records import Run, Tuning
+from firma_net.results.records import Tuning
 from firma_net.runtime.monitor import LEAST_ROUNDS
 from firma_net.scenario.draft import Draft, Overrides, Source
 from firma_net.scenario.model import Scenario, SweepSettings
 from firma_net.settings import nearest
-from firma_net.studies import search_space
+from firma_net.studies import halving, search_space
 from firma_net.studies.findings import StudyResults, whole
 from firma_net.studies.grid import Grid, check_each
-from firma_net.studies.intervals import sampling_margin
 from firma_net.studies.progress import SweepProgress
 from firma_net.studies.sweep import Sweeper
 
@@ -32,6 +31,7 @@ VALIDATION_SHARE = 0.2
 FINALISTS = 2
 # Each rung's share of a run's length, and the part of its candidates that goes on.
 RUNGS = ((0.2, 1 / 4), (0.5, 1 / 3), (1.0, 0))
+MAX_EXTENSIONS = 4  # steps past the default range of learning rates
 Watch = Callable[[str], AbstractContextManager[SweepProgress]]
 
 
@@ -71,7 +71,9 @@ class Search:
             else [search_space.default_space(options, for_cost=self._goal.is_cost) for options in protocols]
         )
         self._left = list(map(search_space.candidates, self._spaces))
-        self._trials: list[dict[str, Any]] = []
+        self._extensions = 0 if vary else MAX_EXTENSIONS
+        self._stage, self._missed_target = 0, [False] * len(protocols)
+        self._rows: list[tuple[int, dict[str, Any]]] = []  # each with its protocol's number
         fixed: dict[str, Any] = {f"training.{key}": None for key in scenario.training.for_protocols}
         if scenario.data.in_memory:
             fixed["data.source"] = scenario.data.source
@@ -85,19 +87,34 @@ class Search:
         """`watch` gets each stage's title. Ctrl-C in the search raises; later, it gives partial results."""
         with Sweeper(self._rung(), training=True, **machine) as sweeper:
             for share, kept in RUNGS:
-                most = max(map(len, self._left))
-                if most <= (FINALISTS if share < 1 else 1):
-                    continue
-                # Where two rungs would be equally long, the second then finds the first one's runs stored.
-                length = min(max(share, LEAST_ROUNDS / (self._scenario.rounds or math.inf)), 1)
-                tasks = sweeper.tasks(self._rung())
-                tasks = [task for task in tasks if task.varied["candidate"] < self._count(task.options.label)]
-                with watch(f"Up to {most:,} candidates a protocol, for {length:.0%} of a run") as progress:
-                    results = sweeper.run([t.shortened(length) if length < 1 else t for t in tasks], progress)
-                if results.interrupted:
-                    raise KeyboardInterrupt
-                self._keep_best(results, kept, FINALISTS if share < 1 else 1)
+                if max(map(len, self._left)) > (FINALISTS if share < 1 else 1):
+                    self._run_stage(sweeper, watch, share, kept)
+            for _ in range(self._extensions):
+                if not self._add_rates_past_the_edge():
+                    break
+                self._run_stage(sweeper, watch, 1.0, 0, "Learning rates past the edge of the range")
             return self._compare_winners(sweeper, watch)
+
+    def _run_stage(self, sweeper: Sweeper, watch: Watch, share: float, kept: float, title: str = "") -> None:
+        # Where two rungs would be equally long, the second then finds the first one's runs stored.
+        length = min(max(share, LEAST_ROUNDS / (self._scenario.rounds or math.inf)), 1)
+        tasks = sweeper.tasks(self._rung())
+        tasks = [task for task in tasks if task.varied["candidate"] < self._count(task.options.label)]
+        most = max(map(len, self._left))
+        with watch(title or f"Up to {most:,} candidates a protocol, for {length:.0%} of a run") as progress:
+            results = sweeper.run(
+                [task.shortened(length) if length < 1 else task for task in tasks], progress
+            )
+        if results.interrupted:
+            raise KeyboardInterrupt
+        self._stage += 1
+        self._keep_best(results, kept, FINALISTS if share < 1 else 1)
+
+    def _add_rates_past_the_edge(self) -> bool:
+        """A range that ends too soon would handicap its protocol. Returns whether any was widened."""
+        for space, left in zip(self._spaces, self._left, strict=True):
+            left += search_space.widen_rates(space, left[0])
+        return any(len(left) > 1 for left in self._left)
 
     def _count(self, label: str) -> int:
         """How many of a protocol's candidates are to be run. A lone one has nothing to prove."""
@@ -118,30 +135,34 @@ class Search:
         return Grid(draft, {}, 1, tuple(points))
 
     def _keep_best(self, results: StudyResults, part: float, least: int) -> None:
-        for options, left in zip(self._protocols, self._left, strict=True):
+        for number, (options, left) in enumerate(zip(self._protocols, self._left, strict=True)):
             if len(left) == 1:
                 continue
             if not (runs := [run for run in results.runs if run.label == options.label]):
                 error = next(failure.error for failure in results.failures if failure.label == options.label)
                 raise RunError(f"every candidate of {options.label} failed, the first with: {error}")
             goal = self._goal if runs[0].communicates else SCORES[runs[0].metric]
-            runs, kept = _best_first(runs, goal), max(least, math.ceil(part * len(left)))
-            if part and not runs[0].metrics:  # nothing tells them apart yet
-                kept = len(runs)
-            if (
-                kept > 1
-                and not goal.is_cost
-                and (slow := _slowest_near_the_best(runs, goal)) not in runs[:kept]
-            ):
-                runs.remove(slow)
-                runs.insert(kept - 1, slow)
-            for rank, run in enumerate(runs):
-                self._trials.append(
-                    {"label": escape_formula(run.label), "rounds": len(run.history), "kept": rank < kept}
-                    | {"settings": json.dumps(left[run.varied["candidate"]])}
-                    | {metric.name: metric.value(run) for metric in (SCORES[run.metric], self._goal)}
-                )
-            left[:] = [left[run.varied["candidate"]] for run in runs[:kept]]
+            ranked, count = halving.rank(runs, goal), max(least, math.ceil(part * len(left)))
+            too_early = part and not ranked[0].run.metrics  # nothing tells them apart yet
+            kept = ranked if too_early else halving.survivors(ranked, goal, count)
+            places = [trial.run.varied["candidate"] for trial in kept]
+            for trial in ranked:
+                place = trial.run.varied["candidate"]
+                self._rows.append((number, self._row(trial, left[place], kept=place in places)))
+            left[:] = [left[place] for place in places]
+            self._missed_target[number] = ranked[0].expected_cost == math.inf
+
+    def _row(self, trial: halving.Trial, settings: search_space.Settings, *, kept: bool) -> dict[str, Any]:
+        """Of search.csv."""
+        run, goal = trial.run, self._goal
+        row = {
+            "stage": self._stage,
+            "rounds": len(run.history),
+            "kept": kept,
+            "settings": json.dumps(settings),
+        }
+        row |= {metric.name: metric.value(run) for metric in (SCORES[run.metric], goal)}
+        return row | {f"expected_{goal.name}": trial.expected_cost} if goal.is_cost else row
 
     def _compare_winners(self, sweeper: Sweeper, watch: Watch) -> StudyResults:
         chosen = [left[0] for left in self._left]
@@ -149,18 +170,24 @@ class Search:
         entries = zip(map(search_space.entry, self._protocols, chosen), labels, strict=True)
         draft = self._draft.changed({"protocols": [entry | {"label": label} for entry, label in entries]})
         scenario, tunings = draft.check(), {}
-        for options, space, settings in zip(scenario.protocols, self._spaces, chosen, strict=True):
-            edges = search_space.at_edge(space, settings)
-            tunings[options.label] = Tuning(self._goal.name, settings, edges, not options.sends_head)
+        for number, options in enumerate(scenario.protocols):
+            tunings[options.label] = Tuning(
+                goal=self._goal.name,
+                settings=chosen[number],
+                at_edge=search_space.at_edge(self._spaces[number], chosen[number]),
+                keeps_head_private=not options.sends_head,
+                missed_target=self._missed_target[number],
+            )
         grid = Grid(draft, {}, self._seeds, (({}, scenario),))
         tasks = [replace(task, tuning=tunings[task.options.label]) for task in sweeper.tasks(grid)]
         with watch("The winners, on the full data") as progress:
             results = sweeper.publish(grid, tasks, progress)
         if sweeper.folder:
+            rows = [{"label": escape_formula(labels[number])} | row for number, row in self._rows]
             text = io.StringIO()
-            writer = csv.DictWriter(text, [*self._trials[0]] if self._trials else [], lineterminator="\n")
+            writer = csv.DictWriter(text, [*rows[0]] if rows else [], lineterminator="\n")
             writer.writeheader()
-            writer.writerows(self._trials)
+            writer.writerows(rows)
             sweeper.folder.publish_tuning(text.getvalue())
         return results
 
@@ -178,40 +205,3 @@ def _goal(scenario: Scenario, name: str) -> Metric:
     if name == "cost" and scenario.network.price is None and scenario.compute.price is None:
         raise InputError("--for cost needs network.price or compute.price")
     return GOALS[name]
-
-
-def _best_first(runs: Sequence[Run], goal: Metric) -> list[Run]:
-    """By the last score, or by the cost to the target. The loss settles a tie."""
-    score = SCORES[runs[0].target_metric] if goal.is_cost else goal
-
-    def error(value: float | None) -> float:
-        return math.inf if value is None else value if score.lower_is_better else 1 - value
-
-    errors = [error(record.metrics.get(score.name)) for run in runs for record in run.history]
-    worst = max(filter(math.isfinite, [*errors, error(score.baseline(runs[0]))]), default=0)
-
-    def expected_cost(run: Run) -> float:
-        """A run that was stopped short of the target is taken to go on shrinking its error at its rate."""
-        last, wanted = error(score.value(run)), max(error(run.target), 1e-9)
-        if run.meets_target(score.value(run)) and (cost := goal.value(run)) is not None:
-            return cost
-        if not run.stopped or not wanted < last < worst:
-            return math.inf
-        return float(
-            getattr(run.history[-1], goal.figure) * math.log(worst / wanted) / math.log(worst / last)
-        )
-
-    def key(run: Run) -> tuple[float, ...]:
-        cost = expected_cost(run) if goal.is_cost else 0
-        return cost, error(score.value(run)), run.metrics.get("loss", math.inf)
-
-    return sorted(runs, key=key)
-
-
-def _slowest_near_the_best(runs: Sequence[Run], score: Metric) -> Run:
-    """A short run favours high rates, so the lowest one within the noise of the best also goes on."""
-    if (best := score.value(runs[0])) is None:
-        return runs[0]
-    margin = sampling_margin(*[score.standard_error(runs[0])] * 2)
-    near = [run for run in runs if (own := score.value(run)) is not None and abs(own - best) <= margin]
-    return min(near, key=lambda run: run.learning_rate or 0)

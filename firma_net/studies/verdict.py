@@ -72,6 +72,10 @@ class Point:
     _compared: dict[tuple[str, int], Run] = field(default_factory=dict, repr=False, compare=False)
 
     @property
+    def all_runs(self) -> list[Run]:
+        return [run for by_seed in self.runs.values() for run in by_seed.values()]
+
+    @property
     def first_run(self) -> Run:
         return next(run for runs in self.runs.values() for run in runs.values())
 

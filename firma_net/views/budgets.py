@@ -3,15 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from firma_net.results.records import Run
-from firma_net.studies.verdict import Point, at_equal_time
+from firma_net.studies.verdict import at_equal_time
+from firma_net.text import counted
 from firma_net.units import format_seconds
-from firma_net.views.text import counted
 
 BY_CLOCK = "by clock"  # stands for the number of rounds of a protocol that has none
-
-
-def runs_at(point: Point) -> list[Run]:
-    return [run for by_seed in point.runs.values() for run in by_seed.values()]
 
 
 def planned_length(rounds: int | None, duration: float | None) -> str:

@@ -20,9 +20,9 @@ from firma_net.results.metrics import (
 from firma_net.results.records import WARM_UP, Divergence, Run
 from firma_net.studies.cautions import cautions_at, pooled_rival, rates_are_in_doubt
 from firma_net.studies.verdict import Point, group
+from firma_net.text import counted, listed, node_name, plain
 from firma_net.units import format_seconds
-from firma_net.views.budgets import runs_at, stopping_place
-from firma_net.views.text import counted, listed, node_name, plain
+from firma_net.views.budgets import stopping_place
 
 MAX_RECORDED = 6  # names for each protocol
 _COST_VERBS = {  # by a metric's figure: for a leader, and for a tie
@@ -85,7 +85,7 @@ def _on_score(point: Point) -> str:
     what = leads if verdict.leader else f"tie on {score.title}, within the test set's noise"
     sentence = f"{listed(verdict.tied)} {what} ({_figures(point, score)})"
     if point.scored_sets_differ():
-        common = point.common_clients(runs_at(point)[0].seed)
+        common = point.common_clients(point.all_runs[0].seed)
         sentence = f"On the {counted(len(common), 'client')} in common, {sentence}"
     if set(verdict.tied) - set(senders := point.contenders(SECONDS)) and senders:
         pooled_best = point.verdict(point.pooled_score).tied
@@ -175,7 +175,9 @@ def cautions(points: Sequence[Point]) -> list[str]:
         for text, count in counts.most_common()
     ]
     untuned = any(rates_are_in_doubt(point) for point in points)
-    if one_seed and untuned:
+    if untuned and points[0].first_run.tuning:
+        found.append("A lead may be an untuned rate's; add `--vary learning_rate=…` to test that.")
+    elif one_seed and untuned:
         found.append("A lead may be one seed's or an untuned rate's; `firma-net tune` tests both.")
     elif untuned:
         found.append("A lead may be an untuned rate's; `firma-net tune` tests that.")

@@ -13,9 +13,9 @@ from firma_net.data.load import load_shards
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.draft import load_scenario
+from firma_net.studies.recommendation import chosen_settings, recommend
 from firma_net.studies.search_space import given_spaces
 from firma_net.studies.verdict import group
-from firma_net.views.recommendation import recommendation
 
 SMALL = {"clients": 3, "rounds": 6, "data": {"samples": 300}, "model": {"hidden": [16]}}
 
@@ -56,9 +56,10 @@ def test_every_protocol_has_the_same_budget_and_the_best_finalist_wins(tuned):
     search = pd.read_csv(tuned[0].folder / "search.csv")
     for run in tuned[0].runs:
         own = search[search.label == run.label]
-        assert list(own.rounds) == [3] * 8 + [6] * 2
-        assert json.loads(own.settings.iloc[8]) == run.tuning.settings == {"learning_rate": run.learning_rate}
-        assert own.accuracy.iloc[8] >= own.accuracy.iloc[9]
+        assert list(own[own.stage <= 2].rounds) == [3] * 8 + [6] * 2
+        (_, winner), (_, loser) = own.tail(2).iterrows()
+        assert json.loads(winner.settings) == run.tuning.settings == {"learning_rate": run.learning_rate}
+        assert winner.kept and winner.accuracy >= loser.accuracy
 
 
 def test_the_tuned_scenario_gives_the_winners_runs(tuned):
@@ -71,8 +72,11 @@ def test_it_recommends_in_the_terminal_and_the_report_and_resumes(tuned):
     page = firma_net.report(results.folder).read_text()
     for text in (output, page):
         assert "untuned" not in text
-        for part in ("Overall: ", "With no server: ", "and private heads: ", "Pareto front"):
+        for part in ("Overall: ", "With no server: ", "with private heads: ", "Pareto front"):
             assert part in text
+    stored = json.loads((results.folder / "summary.json").read_text())["recommendation"]
+    assert stored == vars(results.recommendation) and stored["no_server_private_heads"] == "fibfl"
+    assert f"Overall: {stored['overall']} (" in output
     assert "32 runs, of which 32 are stored" in " ".join(again.split())
 
 
@@ -83,6 +87,49 @@ def test_it_says_when_the_best_value_is_at_the_edge():
         ({"learning_rate": 0.01}, ("learning_rate",)),
         ({"learning_rate": 0.01, "retention": 0.5}, ("learning_rate",)),
     ]
+
+
+@pytest.mark.parametrize(("own_rate", "at_edge"), [(0.001, ()), (1e-7, ("learning_rate",))])
+def test_a_default_range_that_ends_too_soon_is_widened(own_rate, at_edge):
+    protocols = [{"name": "local", "learning_rate": own_rate}]
+    (run,) = firma_net.tune(SMALL | {"rounds": 3, "protocols": protocols}, seeds=1, workers=0).runs
+    assert 16 * own_rate < run.learning_rate <= 256.1 * own_rate and run.tuning.at_edge == at_edge
+
+
+def test_cheap_candidates_that_miss_the_target_do_not_crowd_out_one_that_reaches_it(tmp_path):
+    codecs = ["float32", *({"kind": "top-k", "keep": keep} for keep in (0.001, 0.002, 0.004))]
+    scenario = SMALL | {
+        "rounds": 15,
+        "target_accuracy": 0.8,
+        "protocols": [{"name": "fedavg", "learning_rate": 0.1}],
+    }
+    (run,) = firma_net.tune(scenario, "bytes", {"codec": codecs}, seeds=1, out=tmp_path, workers=0).runs
+    first_stage = pd.read_csv(tmp_path / "search.csv").query("stage == 1")
+    assert first_stage.expected_bytes_to_target.is_monotonic_increasing
+    assert "float32" not in "".join(first_stage.settings[:2])
+    assert run.codec == "float32" and run.target_round and not run.tuning.missed_target
+
+
+def test_it_says_when_no_finalist_reached_the_target():
+    scenario = SMALL | {"target_accuracy": 0.999, "protocols": ["fedavg"]}
+    results = firma_net.tune(scenario, "time", {"epochs": [1, 2]}, seeds=1, workers=0)
+    (line,) = chosen_settings(group(results.runs)[0])
+    assert "epochs=2. That is at the edge" in line and "No finalist reached the target" in line
+    assert results.recommendation.overall is None
+
+
+def test_a_price_that_the_seeds_do_not_establish_is_not_stated_as_one(tuned):
+    stars = [run for run in tuned[0].runs if run.label == "fedavg"]
+
+    def price(*slowdowns):
+        rings = [
+            replace(run, label="ring", topology="ring", simulated_seconds=run.simulated_seconds * slowdown)
+            for run, slowdown in zip(stars, slowdowns, strict=True)
+        ]
+        return recommend(group(stars + rings)[0]).sentences[1]
+
+    assert price(3, 3).endswith("in simulated time.") and "More seeds" not in price(3, 3)
+    assert "costs nothing beyond the noise. More seeds would show" in price(1.1, 5)
 
 
 def test_for_bytes_it_takes_a_small_codec_and_no_label_names_the_old_one():
@@ -112,6 +159,8 @@ def test_a_short_run_is_the_start_of_the_whole_one_and_outlasts_a_warm_up(worker
         ({"goal": "time", "overrides": {"metric": "f1"}}, "target_f1"),
         ({"vary": {"network.loss": [0, 0.1]}}, "protocols' own options"),
         ({"vary": {"learning_rat": [1, 2]}}, "did you mean 'learning_rate'"),
+        ({"vary": {"lr": [1, 2]}}, "valid: .*learning_rate"),
+        ({"vary": {"protocols.fedavgg.epochs": [1, 2]}}, "did you mean 'fedavg'"),
         ({"vary": {"epochs": [0, 1]}}, "greater than or equal to 1"),
         ({"overrides": {"data": {"samples_per_client": 5}}}, "samples_per_client"),
     ],
@@ -136,7 +185,7 @@ def test_of_a_tie_it_recommends_one_that_is_clearly_faster_or_else_the_best_mean
         last = first.history[-1]
         worse = replace(last, metrics={"accuracy": last.accuracy - 0.01})
         rival = replace(first, label="rival", simulated_seconds=seconds, message_bytes=size, history=(worse,))
-        return recommendation(group([first, rival])[0])[0]
+        return recommend(group([first, rival])[0]).sentences[0]
 
     assert advice(first.simulated_seconds * 0.95).startswith("Overall: fedavg")
     assert advice(first.simulated_seconds * 0.5).startswith("Overall: rival")

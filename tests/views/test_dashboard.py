@@ -13,12 +13,12 @@ from firma_net.results.records import Round
 from firma_net.scenario.draft import load_scenario
 from firma_net.studies.comparison import compare
 from firma_net.studies.progress import ComparisonProgress
+from firma_net.text import listed, plain
 from firma_net.views.palette import SPARE, colours
 from firma_net.views.terminal.canvas import Canvas
 from firma_net.views.terminal.charts import BYTES, SECONDS, ChartAxis, Curve, draw_chart
 from firma_net.views.terminal.dashboard import Dashboard, thinned
 from firma_net.views.terminal.live import watch
-from firma_net.views.text import listed, plain
 
 SKEWED = {"partition": "label-skew"}
 STAND_IN = {"samples_per_client": 100}

@@ -9,10 +9,10 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.break_even import BreakEven, break_evens
 from firma_net.studies.verdict import Point, at_equal_time, group, labels_of
+from firma_net.text import counted, listed, plain
 from firma_net.views import budgets
 from firma_net.views.report.strip import MARKED_CROSSINGS
 from firma_net.views.sentences import cautions, incidents, sweep_incidents, verdict_sentences
-from firma_net.views.text import counted, listed, plain
 
 LISTED_BREAK_EVENS = 3  # for each metric
 _WITH_NO_LEADER = {
@@ -42,7 +42,7 @@ def by_importance(points: Sequence[Point], metrics: Sequence[Metric]) -> list[Me
     Runs at equal time are ranked on their score first, and not on time at all. For others the time to the
     target comes first, or the whole time if fewer than half of the points can be compared on that.
     """
-    if at_equal_time(run for point in points for run in budgets.runs_at(point)):
+    if at_equal_time(run for point in points for run in point.all_runs):
         first, metrics = points[0].score, [metric for metric in metrics if metric is not SECONDS]
     else:
         verdicts = [point.verdict(SECONDS_TO_TARGET) for point in points]
@@ -52,7 +52,7 @@ def by_importance(points: Sequence[Point], metrics: Sequence[Metric]) -> list[Me
 
 
 def of_sweep(points: Sequence[Point], keys: Sequence[Axis], metrics: Sequence[Metric]) -> Answer:
-    runs = [run for point in points for run in budgets.runs_at(point)]
+    runs = [run for point in points for run in point.all_runs]
     if all(len(point.runs) < 2 for point in points):
         alone = listed([plain(label) for label in labels_of(points)])
         opening = f"No point has two protocols to compare, so the figures show {alone} with no rival."

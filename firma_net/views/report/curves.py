@@ -10,10 +10,9 @@ from matplotlib.lines import Line2D
 from firma_net.results.metrics import BYTES, SCORES, SECONDS, Metric
 from firma_net.studies.intervals import Mean, mean_of
 from firma_net.studies.verdict import Point, at_equal_time, dominated
-from firma_net.views.budgets import runs_at
+from firma_net.text import listed, plain
 from firma_net.views.report import style
 from firma_net.views.report.style import Chart, ProtocolStyle, ProtocolStyles
-from firma_net.views.text import listed, plain
 
 MARKS = 8  # along a line of many points
 
@@ -75,7 +74,7 @@ def learning_curves(point: Point, styles: ProtocolStyles, time: str) -> Iterator
     }
     yield from _curves(point, styles, point.score, across)
     if point.score is not SCORES["loss"]:
-        name = "time" if any(run.by_clock for run in runs_at(point)) else "rounds"
+        name = "time" if any(run.by_clock for run in point.all_runs) else "rounds"
         yield from _curves(point, styles, SCORES["loss"], {name: across[name]})
 
 
@@ -100,7 +99,7 @@ def _curves(
     }
     seeds = max(len(runs) for runs in point.runs.values())
     by_clock = list(
-        dict.fromkeys(run.label for run in runs_at(point) if run.by_clock and run.label in rounds)
+        dict.fromkeys(run.label for run in point.all_runs if run.by_clock and run.label in rounds)
     )
     bands = ""
     if seeds > 1:
@@ -158,7 +157,7 @@ def _far_apart(xs: dict[str, list[float]]) -> bool:
 def frontier(point: Point, styles: ProtocolStyles, time: str) -> Iterator[Chart]:
     score = point.score
     trained = any(point.mean(label, score).value is not None for label in point.runs)
-    if at_equal_time(runs_at(point)):
+    if at_equal_time(point.all_runs):
         if not trained:
             return
         planes, what = [(BYTES, score)], f"{score.title} and bytes at equal time"

@@ -15,10 +15,11 @@ from firma_net.scenario.draft import Draft
 from firma_net.studies.axes import axes_of
 from firma_net.studies.findings import Failure, StudyResults
 from firma_net.studies.grid import describe
+from firma_net.studies.recommendation import chosen_settings, recommend
 from firma_net.studies.verdict import Point, group, identity
+from firma_net.text import counted, listed, plain, server_bandwidth
 from firma_net.units import format_seconds
-from firma_net.views.budgets import planned_length, runs_at
-from firma_net.views.recommendation import chosen_settings, recommendation
+from firma_net.views.budgets import planned_length
 from firma_net.views.report import answer, curves, nodes
 from firma_net.views.report.activity import has_logs, read_activities
 from firma_net.views.report.sites import site_table
@@ -27,7 +28,6 @@ from firma_net.views.report.table import table_of
 from firma_net.views.report.timeline import timeline
 from firma_net.views.report.trends import trends
 from firma_net.views.report.winners import winner_maps
-from firma_net.views.text import counted, listed, plain, server_bandwidth
 
 TIMELINES, REASONS = 12, 5
 SCENARIO_CHARACTERS = 40_000
@@ -73,8 +73,10 @@ class Outline:
             self.answer = answer.of_run(self._runs, self._metrics)
         else:
             self.answer = answer.of_sweep(self._points, self._keys, self._ranked)
-        if advice := recommendation(self._focus):
-            self.answer = answer.Answer(advice, [*chosen_settings(self._focus), *chain(*self.answer)])
+        if advice := recommend(self._focus):
+            self.answer = answer.Answer(
+                advice.sentences, [*chosen_settings(self._focus), *chain(*self.answer)]
+            )
         self.table = table_of(self._points, self._axes, self._metrics, self._styles, self._time)
 
     def _scenario_name(self) -> str:
@@ -197,7 +199,7 @@ class Outline:
         if keys:
             yield PageSection(f"Against {plain(keys[0].key)}", "", trends(points, keys, self._ranked, styles))
             lead = f"The figures from here on are those{self._at(focus)}, in the middle of the sweep."
-        styles = mark_stopped(styles, runs_at(focus))
+        styles = mark_stopped(styles, focus.all_runs)
         charts = itertools.chain(
             curves.learning_curves(focus, styles, time),
             nodes.client_scores(focus, styles),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from firma_net.results.metrics import SCORES
 from firma_net.studies.intervals import mean_of
 from firma_net.studies.verdict import Point
-from firma_net.views.text import plain
+from firma_net.text import plain
 
 MAX_SITES = 100
 
@@ -24,7 +24,7 @@ class SiteTable(NamedTuple):
 
 def site_table(point: Point) -> SiteTable | None:
     """A row for each site and protocol, with the ranked score first. Several seeds give their mean."""
-    first, runs = point.first_run, [run for by_seed in point.runs.values() for run in by_seed.values()]
+    first, runs = point.first_run, point.all_runs
     names = {name for run in runs for client in run.clients for name in client.metrics}
     if not first.has_named_sites or not names or len(first.clients) > MAX_SITES:
         return None

@@ -17,8 +17,8 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from firma_net.results.records import Run
+from firma_net.text import plain
 from firma_net.views.palette import BUILT_IN, SPARE, colours
-from firma_net.views.text import plain
 
 COLUMN, PAGE = 3.3, 6.8  # inches: one column of a paper, and both
 INK = "#222222"

@@ -9,13 +9,13 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
 from firma_net.studies.verdict import Point
+from firma_net.text import node_name, percent, plain
 from firma_net.units import RATE, format_bytes
 from firma_net.views import budgets
 from firma_net.views.report.grid import spread
 from firma_net.views.report.style import ProtocolStyles, short
 from firma_net.views.report.trends import busiest_bytes
 from firma_net.views.sentences import recorded_sentences
-from firma_net.views.text import node_name, percent, plain
 
 MAX_ROWS = 2000
 _DETAILS: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -61,7 +61,7 @@ def table_of(
     shown = spread(points, MAX_ROWS // len(styles))
     seeds = len({seed for point in points for runs in point.runs.values() for seed in runs})
     alone = len(points) == seeds == 1
-    shows_rounds = any(budgets.rounds_may_differ(budgets.runs_at(point)) for point in points)
+    shows_rounds = any(budgets.rounds_may_differ(point.all_runs) for point in points)
     blocks = []
     for point in shown:
         winners = {metric: point.verdict(metric).winner for metric in metrics}

@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from firma_net.text import plain
 from firma_net.units import format_seconds
 from firma_net.views.report.activity import TRACE_ROWS, RunActivity, span
-from firma_net.views.text import plain
 
 TraceEvent = dict[str, Any]
 

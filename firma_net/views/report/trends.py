@@ -11,12 +11,11 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis
 from firma_net.studies.intervals import Mean, mean_of
 from firma_net.studies.verdict import Point, identity
-from firma_net.views.budgets import runs_at
+from firma_net.text import plain
 from firma_net.views.report import strip, style
 from firma_net.views.report.curves import draw_means, keep_to_percent
 from firma_net.views.report.grid import label_key, panels_by, places_on
 from firma_net.views.report.style import Chart, ProtocolStyles
-from firma_net.views.text import plain
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def trends(
     ]
     quantities.append(Quantity("busiest_node_bytes", "Busiest node's bytes", style.BYTES, busiest_bytes))
     # A protocol that sends nothing has no cost to compare, and would only stretch the axis.
-    senders = {run.label for point in points for run in runs_at(point) if run.communicates}
+    senders = {run.label for point in points for run in point.all_runs if run.communicates}
     for quantity in quantities:
         drawn = {
             k: protocol_style

@@ -20,13 +20,13 @@ from firma_net.results.metrics import (
 from firma_net.results.records import Run
 from firma_net.results.scores import STEADY_ROUNDS
 from firma_net.studies.verdict import Point, group
+from firma_net.text import counted, node_name, percent, plain, server_bandwidth
 from firma_net.units import format_bytes, format_dollars, format_seconds
 from firma_net.views.budgets import planned_length, rounds_finished, rounds_may_differ
 from firma_net.views.palette import colours
 from firma_net.views.sentences import cautions, incidents, recorded_sentences, verdict_sentences
 from firma_net.views.terminal.output import say, shorten, show
 from firma_net.views.terminal.tables import WIDEST_LABEL, TableSection, label_cell, print_table
-from firma_net.views.text import counted, node_name, percent, plain, server_bandwidth
 
 MAX_DETAIL = 5
 MAX_SITES = 12  # that get a row each

@@ -13,6 +13,7 @@ from firma_net.results.metrics import SCORES
 from firma_net.results.recorder import Recorder
 from firma_net.results.records import Outage, Round, RunInfo
 from firma_net.studies.progress import ComparisonProgress, RunProgress
+from firma_net.text import counted, node_name, plain, server_bandwidth
 from firma_net.units import format_bytes, format_seconds
 from firma_net.views.budgets import BY_CLOCK, elapsed
 from firma_net.views.palette import colours
@@ -20,7 +21,6 @@ from firma_net.views.terminal.canvas import Canvas, Position
 from firma_net.views.terminal.charts import BYTES, SECONDS, Curve, draw_chart
 from firma_net.views.terminal.nodes import LEAST_CIRCLE, TOPOLOGY_NAMES, NodeDiagram
 from firma_net.views.terminal.output import is_ascii, shorten
-from firma_net.views.text import counted, node_name, plain, server_bandwidth
 
 FULL_WIDTH, FULL_HEIGHT = 72, 16  # the room under the table that charts and a diagram of the nodes need
 CHART_WIDTH, CHART_HEIGHT = 26, 5  # the least for one chart

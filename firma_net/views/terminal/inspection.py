@@ -10,12 +10,12 @@ from rich.text import Text
 
 from firma_net.results.records import WARM_UP
 from firma_net.studies.inspection import ROUND, WHOLE_RUN, Client, Inspection
+from firma_net.text import counted, listed, percent, plain, server_bandwidth
 from firma_net.units import format_bytes
 from firma_net.views.budgets import planned_length
 from firma_net.views.palette import colours
 from firma_net.views.terminal.output import pad, say, shorten, show
 from firma_net.views.terminal.tables import TableSection, label_cell, print_table
-from firma_net.views.text import counted, listed, percent, plain, server_bandwidth
 
 BARS = "▁▂▃▄▅▆▇█"
 MAX_CLIENTS = 240  # in the picture of the class mix

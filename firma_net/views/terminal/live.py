@@ -14,10 +14,10 @@ from firma_net.results.records import CLOCK, Outage, Round, RunInfo
 from firma_net.results.watcher import Watcher
 from firma_net.scenario.model import Scenario
 from firma_net.studies.progress import ComparisonProgress, RunProgress, share_done
+from firma_net.text import node_name, plain
 from firma_net.units import format_bytes, format_seconds
 from firma_net.views.budgets import elapsed
 from firma_net.views.terminal.output import show
-from firma_net.views.text import node_name, plain
 
 PAUSE = 0.125  # the least time between two frames, in seconds
 DRAWING_SHARE = 0.02  # drawing takes at most this share of one core, so a costly frame means a longer pause

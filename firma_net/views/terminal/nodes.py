@@ -8,9 +8,9 @@ from rich.cells import cell_len
 
 from firma_net.results.node_stats import State
 from firma_net.results.recorder import Recorder
+from firma_net.text import plain
 from firma_net.views.terminal.canvas import Canvas, Position
 from firma_net.views.terminal.output import shorten
-from firma_net.views.text import plain
 
 MARKS = {
     State.COMPUTE: ("●", "training", "green"),

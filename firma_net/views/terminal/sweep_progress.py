@@ -14,9 +14,9 @@ from rich.text import Text
 from firma_net.studies.grid import describe
 from firma_net.studies.progress import SweepProgress
 from firma_net.studies.tasks import Task
+from firma_net.text import counted, plain
 from firma_net.units import format_seconds
 from firma_net.views.terminal.output import is_ascii, shorten, show, to_ascii
-from firma_net.views.text import counted, plain
 
 LINE_EVERY = 5.0  # seconds
 MAX_FAILURES_SHOWN = 20

@@ -13,15 +13,15 @@ from firma_net.results.records import Run
 from firma_net.studies.axes import Axis, axes_of
 from firma_net.studies.findings import StudyResults
 from firma_net.studies.intervals import Mean
+from firma_net.studies.recommendation import chosen_settings
 from firma_net.studies.verdict import Point, at_equal_time, group
+from firma_net.text import counted, plain
 from firma_net.units import RATE, TIME, format_bytes
 from firma_net.views import budgets
 from firma_net.views.palette import colours
-from firma_net.views.recommendation import chosen_settings, recommendation
 from firma_net.views.sentences import cautions, recorded_sentences, sweep_incidents
 from firma_net.views.terminal.output import say, show
 from firma_net.views.terminal.tables import TableSection, fits, print_table, wrappable
-from firma_net.views.text import counted, plain
 
 MAX_POINTS_IN_FULL = 8  # a larger sweep shows the figures of only SAMPLED_POINTS
 SAMPLED_POINTS = 5
@@ -47,14 +47,11 @@ def print_sweep(console: Console, results: StudyResults) -> None:
 
 
 def _print_tuning(console: Console, results: StudyResults) -> None:
-    if results.runs[0].tuning and not results.interrupted:
-        (point,) = group(results.runs)
-        for heading, write in (
-            ("Settings", chosen_settings),
-            ("Recommendation", recommendation),
-        ):
+    if recommendation := results.recommendation:
+        settings = chosen_settings(group(results.runs)[0])
+        for heading, lines in (("Settings", settings), ("Recommendation", recommendation.sentences)):
             _print_heading(console, heading)
-            for line in write(point):
+            for line in lines:
                 say(console, line, bullet="- ")
 
 
@@ -157,7 +154,7 @@ class _SweepTables:
             rows.append([Text("ahead", "dim"), *self._leader_cells(point), *blanks])
             rows.append([Text("by", "dim"), *leads, *blanks])
         title = [_varied_values(point, self._axes), _server_rates(point)]
-        if (first := budgets.runs_at(point)[0]).duration:
+        if (first := point.all_runs[0]).duration:
             title.append(budgets.planned_length(first.planned_rounds, first.duration))
         return TableSection(rows, title="; ".join(filter(None, title)), notes=recorded_sentences(point))
 
@@ -215,7 +212,7 @@ def _server_rates(point: Point) -> str:
     def rate_range(rates: Sequence[float]) -> str:
         return " to ".join(dict.fromkeys(RATE.write(rate, 3) for rate in (min(rates), max(rates))))
 
-    runs = budgets.runs_at(point)
+    runs = point.all_runs
     up = rate_range([run.server_uplink or 0 for run in runs])
     down = rate_range([run.server_downlink or 0 for run in runs])
     return f"server {up}" if up == down else f"server {up} up, {down} down"

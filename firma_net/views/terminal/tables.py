@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from firma_net.text import plain
 from firma_net.views.terminal.output import say, show
-from firma_net.views.text import plain
 
 GAP = 2  # between two columns
 WIDEST_LABEL = 16

@@ -1,6 +1,7 @@
-"""Words what `tune` found: each protocol's settings, the Pareto front, and what to deploy."""
+"""What `tune` found: each protocol's settings, the Pareto front, and what to deploy."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from firma_net.results.metrics import (
     BYTES,
@@ -14,15 +15,24 @@ from firma_net.results.metrics import (
 from firma_net.results.records import Run
 from firma_net.studies.grid import describe
 from firma_net.studies.verdict import Point, at_equal_time, dominated
-from firma_net.views.budgets import runs_at
-from firma_net.views.text import listed, plain
+from firma_net.text import listed, plain
 
 _CONSTRAINTS: dict[str, Callable[[Run], bool]] = {
     "With no server": lambda run: not run.has_server,
-    "With no server and private heads": lambda run: (
+    "With no server, and with private heads": lambda run: (
         not run.has_server and bool(run.tuning and run.tuning.keeps_head_private)
     ),
 }
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The labels of the protocols to deploy, or None where none fits, and the reasons in words."""
+
+    overall: str | None
+    no_server: str | None
+    no_server_private_heads: str | None
+    sentences: list[str]
 
 
 def chosen_settings(point: Point) -> list[str]:
@@ -32,45 +42,56 @@ def chosen_settings(point: Point) -> list[str]:
             line = f"For {label}, the validation rows chose {describe(run.tuning.settings)}."
             if edges := listed(run.tuning.at_edge):
                 line += f" That is at the edge of what was tried for {edges}, so a wider range may do better."
+            if run.tuning.missed_target:
+                line += " No finalist reached the target there, so the best score decided."
             lines.append(plain(line))
     return lines
 
 
-def recommendation(point: Point) -> list[str]:
-    """Empty unless the runs were tuned."""
+def recommend(point: Point) -> Recommendation | None:
+    """None unless the runs were tuned."""
     if not (tuning := point.first_run.tuning):
-        return []
+        return None
     goal = (SCORES | {cost.name: cost for cost in COSTS})[tuning.goal]
     runs = _first_runs(point)
     senders = [label for label in runs if runs[label].communicates]
     overall, words = _pick(point, senders or list(runs), goal)
     sentences = [f"Overall: {words}."]
     if goal.is_cost and not point.verdict(goal).ranked and (scores := point.verdict(point.score).ranked):
+        best_score = point.score.write(next(iter(scores.values())))
         sentences.append(
-            f"The best {point.score.title} was {point.score.write(next(iter(scores.values())))}. Where no "
-            "candidate reached the target, the best score chose. Try an easier target, or a longer run."
+            f"The best {point.score.title} was {best_score}. Try an easier target, or a longer run."
         )
-    best = overall
-    for constraint, allows in _CONSTRAINTS.items() if overall else ():
+    if not overall:
+        return Recommendation(None, None, None, list(map(plain, sentences)))
+    picks: list[str | None] = [overall]
+    for constraint, allows in _CONSTRAINTS.items():
         if not (allowed := [label for label in senders if allows(runs[label])]):
-            words = "the scenario lists no such protocol"
-        elif best in allowed:
+            best, words = None, "the scenario lists no such protocol"
+        elif (best := picks[-1]) in allowed:
             words = f"still {best}"
         else:
             best, words = _pick(point, allowed, goal)
-            if overall and best:
+            if best:
                 words += f". Beside {overall}, that costs {_price(point, overall, best, goal)}"
+        picks.append(best)
         sentences.append(f"{constraint}: {words}.")
-    for label in runs if overall and senders else ():
-        lead, noise = point.lead(overall or "", label, point.score)
-        if label not in senders and lead.value is not None and lead.value <= noise:
-            lead, noise = point.lead(overall or "", label, point.pooled_score)
-            rival = f"{label}, which exchanges nothing,"
-            if (lead.value or 0) > noise:
-                sentences.append(f"{overall} clearly beats {rival} only on the pooled test set.")
-            else:
-                sentences.append(f"{overall} does not clearly beat {rival} on either test set.")
-    return list(map(plain, [*sentences, *_front(point, senders, goal)]))
+    for label in runs if senders else ():
+        if label not in senders:
+            sentences += _against_training_alone(point, overall, label)
+    sentences += _front(point, senders, goal)
+    return Recommendation(overall, picks[1], picks[2], list(map(plain, sentences)))
+
+
+def _against_training_alone(point: Point, best: str, alone: str) -> Iterator[str]:
+    lead, noise = point.lead(best, alone, point.score)
+    if lead.value is None or lead.value > noise:
+        return
+    lead, noise = point.lead(best, alone, point.pooled_score)
+    if (lead.value or 0) > noise:
+        yield f"{best} clearly beats {alone}, which exchanges nothing, only on the pooled test set."
+    else:
+        yield f"{best} does not clearly beat {alone}, which exchanges nothing, on either test set."
 
 
 def _first_runs(point: Point) -> dict[str, Run]:
@@ -79,7 +100,7 @@ def _first_runs(point: Point) -> dict[str, Run]:
 
 def _second(point: Point, goal: Metric) -> Metric:
     """What decides between those that tie."""
-    return point.score if goal.is_cost else BYTES if at_equal_time(runs_at(point)) else SECONDS
+    return point.score if goal.is_cost else BYTES if at_equal_time(point.all_runs) else SECONDS
 
 
 def _compared(point: Point, goal: Metric) -> list[Metric]:
@@ -99,7 +120,7 @@ def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, st
     ahead = _ahead(point, tied, second)
     least = _ahead(point, ahead, BYTES) if second is SECONDS else ahead
     best = next(label for label in tied if label in least)
-    words = f"{best}, whose {goal.title} is {goal.write(verdict.ranked[best])}"
+    words = f"{best} ({goal.title}: {goal.write(verdict.ranked[best])})"
     if others := [f"{label} ({goal.write(verdict.ranked[label])})" for label in tied if label != best]:
         standing = "it is ahead" if len(ahead) == 1 else "none of them clearly beats it"
         words += f". That ties with {listed(others)}, and {standing} on {second.title}"
@@ -119,14 +140,17 @@ def _ahead(point: Point, labels: Sequence[str], metric: Metric) -> Sequence[str]
 
 def _price(point: Point, best: str, other: str, goal: Metric) -> str:
     """What `other` gives up beside `best`, beyond the noise."""
-    losses = []
+    certain: list[str] = []
+    possible: list[str] = []  # their interval over the seeds includes zero
     for metric in _compared(point, goal):
         lead, noise = point.lead(best, other, metric)
         if lead.value is not None and lead.value > noise:
             write = (lambda x: f"{100 * x:.1f} points") if metric.unit == "fraction" else metric.write
             margin = f" (± {write(lead.margin)})" if lead.margin else ""
-            losses.append(f"{write(lead.value)}{margin} of {metric.title}")
-    return listed(losses) or "nothing beyond the noise"
+            losses = possible if (lead.margin or 0) >= lead.value else certain
+            losses.append(f"{write(lead.value)}{margin} in {metric.title}")
+    words = listed(certain) or "nothing beyond the noise"
+    return f"{words}. More seeds would show whether it costs {listed(possible)}" if possible else words
 
 
 def _front(point: Point, labels: list[str], goal: Metric) -> Iterator[str]:
