@@ -43,7 +43,7 @@ def chosen_settings(point: Point) -> list[str]:
             if edges := listed(run.tuning.at_edge):
                 line += f" That is at the edge of what was tried for {edges}, so a wider range may do better."
             if run.tuning.missed_target:
-                line += " No finalist reached the target there, so the best score decided."
+                line += " No finalist met the target at its end, so the best score decided."
             lines.append(plain(line))
     return lines
 
@@ -122,9 +122,14 @@ def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, st
     best = next(label for label in tied if label in least)
     words = f"{best} ({goal.title}: {goal.write(verdict.ranked[best])})"
     if others := [f"{label} ({goal.write(verdict.ranked[label])})" for label in tied if label != best]:
+        words += f". That ties with {listed(others)}"
+        if len(least) < len(ahead):
+            fastest = (
+                "They tie on time too" if len(ahead) == len(tied) else f"{listed(ahead)} are the fastest"
+            )
+            return best, f"{words}. {fastest}, and of those it sends the least"
         standing = "it is ahead" if len(ahead) == 1 else "none of them clearly beats it"
-        words += f". That ties with {listed(others)}, and {standing} on {second.title}"
-        return best, f"{words}; of the fastest, it sends the least" if len(least) < len(ahead) else words
+        return best, f"{words}, and {standing} on {second.title}"
     if verdict.standing in ("one seed", "unclear"):
         words += ", though the seeds do not establish its lead"
     return best, words

@@ -162,7 +162,9 @@ class Search:
             "settings": json.dumps(settings),
         }
         row |= {metric.name: metric.value(run) for metric in (SCORES[run.metric], goal)}
-        return row | {f"expected_{goal.name}": trial.expected_cost} if goal.is_cost else row
+        if goal.is_cost:
+            row[f"expected_{goal.name}"] = trial.expected_cost if run.communicates else None
+        return row
 
     def _compare_winners(self, sweeper: Sweeper, watch: Watch) -> StudyResults:
         chosen = [left[0] for left in self._left]

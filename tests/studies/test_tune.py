@@ -114,7 +114,7 @@ def test_it_says_when_no_finalist_reached_the_target():
     scenario = SMALL | {"target_accuracy": 0.999, "protocols": ["fedavg"]}
     results = firma_net.tune(scenario, "time", {"epochs": [1, 2]}, seeds=1, workers=0)
     (line,) = chosen_settings(group(results.runs)[0])
-    assert "epochs=2. That is at the edge" in line and "No finalist reached the target" in line
+    assert "epochs=2. That is at the edge" in line and "No finalist met the target" in line
     assert results.recommendation.overall is None
 
 
@@ -191,7 +191,7 @@ def test_of_a_tie_it_recommends_one_that_is_clearly_faster_or_else_the_best_mean
     assert advice(first.simulated_seconds * 0.5).startswith("Overall: rival")
     assert advice(first.simulated_seconds * 2, size=1000).startswith("Overall: fedavg")
     smaller = advice(first.simulated_seconds * 1.05, size=1000)
-    assert smaller.startswith("Overall: rival") and smaller.endswith("of the fastest, it sends the least.")
+    assert smaller.startswith("Overall: rival") and "They tie on time too, and of those it sends" in smaller
 
 
 def test_for_cost_it_takes_the_codec_that_makes_the_bill_lowest():
