@@ -37,6 +37,16 @@ def shown(results):
     return text.getvalue()
 
 
+def test_the_table_marks_who_ties():
+    twin = {"name": "fedavg", "label": "twin"}
+    scenario = SMALL | {"protocols": ["fedavg", twin, {"name": "fedavg", "label": "slow", "epochs": 10_000}]}
+    lines = shown(firma_net.sweep(scenario, seeds=1, training=False, workers=0)).splitlines()
+    marks = {
+        line.split()[0]: line.count("=") for line in lines if line.startswith(("fedavg", "twin", "slow"))
+    }
+    assert marks == {"fedavg": 2, "twin": 2, "slow": 1}  # all tie on bytes, and two on time
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_the_same_command_goes_on_and_reports_failures(tmp_path, stop):
     (tmp_path / "mine.py").write_text(PROTOCOL)

@@ -143,7 +143,7 @@ class _SweepTables:
         rows = []
         for label, runs in point.runs.items():
             row = [wrappable(plain(label), self._colours[label])]
-            row += [_mean_cell(point.mean(label, metric), metric, stacked) for metric in self._metrics]
+            row += [_figure_cell(point, label, metric, stacked) for metric in self._metrics]
             row.append(Text(_busiest_bytes(runs)))
             if self._shows_rounds:
                 row.append(wrappable(budgets.rounds_finished(runs.values())))
@@ -189,8 +189,8 @@ class _SweepTables:
                 "unless its paired interval against every rival excludes zero."
             ]
         sentences.append(
-            "A tie is within the test set's noise or the network model's error. `by` is the lead over the "
-            "next best. The busiest node's bytes are those on the wire."
+            "= marks the best where they tie, within the test set's noise or the network model's error. `by` "
+            "is the lead over the next best. The busiest node's bytes are those on the wire."
         )
         if note := budgets.duration_note(self._runs):
             sentences.append(note)
@@ -220,6 +220,11 @@ def _server_rates(point: Point) -> str:
 
 def _busiest_bytes(runs: Mapping[int, Run]) -> str:
     return format_bytes(fmean(run.busiest_node.moved_bytes for run in runs.values()))
+
+
+def _figure_cell(point: Point, label: str, metric: Metric, stacked: bool) -> Text:
+    cell, verdict = _mean_cell(point.mean(label, metric), metric, stacked), point.verdict(metric)
+    return Text.assemble(("=", "bold"), cell) if verdict.standing == "tie" and label in verdict.tied else cell
 
 
 def _lead_cell(point: Point, metric: Metric, stacked: bool) -> Text:
