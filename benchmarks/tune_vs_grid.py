@@ -46,7 +46,8 @@ def compare(seed):
             run.learning_rate: run.accuracy or 0 for run in grid.runs if run.protocol == winner.protocol
         }
         best, chosen = max(scores, key=scores.get), winner.learning_rate
-        print(f"{winner.label}: chose {chosen}, {scores[chosen]:.2%}; best {best}, {scores[best]:.2%}")
+        score = f"{scores[chosen]:.2%}" if chosen in scores else "outside the grid"
+        print(f"{winner.label}: chose {chosen}, {score}; best {best}, {scores[best]:.2%}")
 
 
 if __name__ == "__main__":

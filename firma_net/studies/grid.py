@@ -91,7 +91,9 @@ def plan(draft: Draft, vary: Overrides = (), seeds: int | None = None) -> Grid:
     return Grid(draft, values, settings.seeds, tuple(points))
 
 
-def check_each(cases: Iterable[tuple[Varied, T]], check: Callable[[Varied, T], None]) -> None:
+def check_each(
+    cases: Iterable[tuple[Varied, T]], check: Callable[[Varied, T], None], subject: str = "the sweep"
+) -> None:
     """Checks every point, and raises one SettingsError that holds each distinct mistake.
 
     A mistake names the first point that has it, unless all points do or it names the varied value itself.
@@ -113,7 +115,7 @@ def check_each(cases: Iterable[tuple[Varied, T]], check: Callable[[Varied, T], N
         else:
             mistakes.append(replace(mistake, condition=describe(points[0])))
     if mistakes:
-        raise SettingsError("the sweep", mistakes)
+        raise SettingsError(subject, mistakes)
 
 
 def _check_points(

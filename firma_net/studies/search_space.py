@@ -23,6 +23,7 @@ COARSE_RATES = (1 / 3, 1, 3, 10)
 CODECS = ("float32", "int8", "int4", "int2", "sign")
 EPOCHS = (1, 2, 5)
 MAX_CANDIDATES = 2000  # for one protocol
+_PHASE_EPOCHS = ("head_epochs", "extractor_epochs")  # `epochs` sets both
 
 
 def default_space(options: Options, *, for_cost: bool) -> Space:
@@ -88,8 +89,21 @@ def candidates(space: Space) -> list[Settings]:
 def entry(options: Options, settings: Settings) -> dict[str, Any]:
     given = options.model_dump(mode="json", exclude_unset=True)
     if "epochs" in settings and isinstance(options, TwoPhaseOptions):
-        given = {key: value for key, value in given.items() if key not in ("head_epochs", "extractor_epochs")}
+        given = {key: value for key, value in given.items() if key not in _PHASE_EPOCHS}
     return given | settings
+
+
+def without_repeats(protocols: Sequence[Options], spaces: Sequence[Space]) -> list[tuple[Options, Space]]:
+    """Entries that differ only in what is searched are one protocol, which must not tie with itself."""
+    found: list[tuple[Options, Space]] = []
+    seen = []
+    for options, space in zip(protocols, spaces, strict=True):
+        searched = {*space, *_PHASE_EPOCHS} if "epochs" in space else {*space}
+        search = (options.model_dump(mode="json", exclude={"label", *searched}), space)
+        if search not in seen:
+            seen.append(search)
+            found.append((options, space))
+    return found
 
 
 def at_edge(space: Space, settings: Settings) -> tuple[str, ...]:

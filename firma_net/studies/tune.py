@@ -64,15 +64,16 @@ class Search:
         seeded = draft.changed({"sweep.seeds": DEFAULT_SEEDS if seeds is None else seeds}, "--seeds")
         self._scenario = scenario = seeded.check()
         self._seeds, self._goal = (scenario.sweep or SweepSettings()).seeds, _goal(scenario, goal)
-        self._protocols = protocols = scenario.protocols
-        self._spaces = (
+        protocols = scenario.protocols
+        spaces = (
             search_space.given_spaces(protocols, vary)
             if vary
             else [search_space.default_space(options, for_cost=self._goal.is_cost) for options in protocols]
         )
+        self._protocols, self._spaces = zip(*search_space.without_repeats(protocols, spaces), strict=True)
         self._left = list(map(search_space.candidates, self._spaces))
         self._extensions = 0 if vary else MAX_EXTENSIONS
-        self._stage, self._missed_target = 0, [False] * len(protocols)
+        self._stage, self._missed_target = 0, [False] * len(self._protocols)
         self._rows: list[tuple[int, dict[str, Any]]] = []  # each with its protocol's number
         fixed: dict[str, Any] = {f"training.{key}": None for key in scenario.training.for_protocols}
         if scenario.data.in_memory:
@@ -131,7 +132,8 @@ class Search:
             entries = list(map(search_space.entry, self._protocols, own))
             points.append((varied, draft.changed({"protocols": entries}, "--vary").check()))
 
-        check_each((({"candidate": place}, place) for place in range(max(map(len, self._left)))), add)
+        places = range(max(map(len, self._left)))
+        check_each((({"candidate": place}, place) for place in places), add, "the search")
         return Grid(draft, {}, 1, tuple(points))
 
     def _keep_best(self, results: StudyResults, part: float, least: int) -> None:

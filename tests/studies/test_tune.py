@@ -140,6 +140,17 @@ def test_for_bytes_it_takes_a_small_codec_and_no_label_names_the_old_one():
     assert run.tuning.settings.keys() == {"learning_rate", "codec", "epochs"}
 
 
+def test_entries_that_differ_only_in_what_is_searched_are_tuned_as_one():
+    protocols = [
+        "fedrep",
+        {"name": "fedrep", "label": "fedrep sign", "codec": "sign", "head_epochs": 1},
+        {"name": "fedrep", "label": "fedrep cosine", "codec": "sign", "schedule": "cosine"},
+    ]
+    space = {"codec": ["int8", "sign"], "epochs": [1]}
+    results = firma_net.tune(SMALL | {"protocols": protocols}, vary=space, seeds=1, workers=0)
+    assert [run.label for run in results.runs] == ["fedrep", "fedrep cosine"]
+
+
 @pytest.mark.parametrize(
     ("entry", "rounds"),
     [({"name": "fedavg", "schedule": "cosine"}, 4), ({"name": "fibfl++", "warm_up": 6}, 7)],
@@ -161,7 +172,7 @@ def test_a_short_run_is_the_start_of_the_whole_one_and_outlasts_a_warm_up(worker
         ({"vary": {"learning_rat": [1, 2]}}, "did you mean 'learning_rate'"),
         ({"vary": {"lr": [1, 2]}}, "valid: .*learning_rate"),
         ({"vary": {"protocols.fedavgg.epochs": [1, 2]}}, "did you mean 'fedavg'"),
-        ({"vary": {"epochs": [0, 1]}}, "greater than or equal to 1"),
+        ({"vary": {"epochs": [0, 1]}}, "the search has(?s:.*)greater than or equal to 1"),
         ({"overrides": {"data": {"samples_per_client": 5}}}, "samples_per_client"),
     ],
 )
