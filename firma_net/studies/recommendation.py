@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from firma_net.results.metrics import (
     BYTES,
@@ -111,28 +112,43 @@ def _compared(point: Point, goal: Metric) -> list[Metric]:
 def _pick(point: Point, labels: list[str], goal: Metric) -> tuple[str | None, str]:
     """The best of `labels`, and that in words."""
     among = _among(point, labels)
-    verdict, second = among.verdict(goal), _second(point, goal)
+    verdict = among.verdict(goal)
     if not verdict.ranked:
         return None, f"none can be ranked on {goal.title} ({point.mean(labels[0], goal).why_missing})"
     if among.is_trivial(next(iter(verdict.ranked)), goal):
         return None, f"none, since {point.trivial_answer} does as well"
     tied = verdict.tied or tuple(verdict.ranked)[:1]
-    ahead = _ahead(point, tied, second)
-    least = _ahead(point, ahead, BYTES) if second is SECONDS else ahead
-    best = next(label for label in tied if label in least)
+    best, reason = _break_tie(among, tied, goal)
     words = f"{best} ({goal.title}: {goal.write(verdict.ranked[best])})"
     if others := [f"{label} ({goal.write(verdict.ranked[label])})" for label in tied if label != best]:
-        words += f". That ties with {listed(others)}"
-        if len(least) < len(ahead):
-            fastest = (
-                "They tie on time too" if len(ahead) == len(tied) else f"{listed(ahead)} are the fastest"
-            )
-            return best, f"{words}. {fastest}, and of those it sends the least"
-        standing = "it is ahead" if len(ahead) == 1 else "none of them clearly beats it"
-        return best, f"{words}, and {standing} on {second.title}"
+        return best, f"{words}. That ties with {listed(others)}{reason}"
     if verdict.standing in ("one seed", "unclear"):
         words += ", though the seeds do not establish its lead"
     return best, words
+
+
+def _break_tie(point: Point, tied: Sequence[str], goal: Metric) -> tuple[str, str]:
+    """One of `tied`, which has the best mean first, and the end of a sentence that says why."""
+    near, second = tied if goal.is_cost else _near_the_best(point, tied, goal), _second(point, goal)
+    if len(near) == 1:
+        return near[0], ", and it has the best mean"
+    ahead = _ahead(point, near, second)
+    least = _ahead(point, ahead, BYTES) if second is SECONDS else ahead
+    best = next(label for label in near if label in least)
+    opening = ". Of those near the best mean, " if len(near) < len(tied) else ""
+    if len(least) < len(ahead):
+        fastest = "They tie on time too" if len(ahead) == len(tied) else f"{listed(ahead)} are the fastest"
+        return best, f"{opening or '. '}{fastest}, and of those it sends the least"
+    standing = "it is ahead" if len(ahead) == 1 else "none of them clearly beats it"
+    return best, f"{opening or ', and '}{standing} on {second.title}"
+
+
+def _near_the_best(point: Point, tied: Sequence[str], score: Metric) -> list[str]:
+    """The one-standard-error rule. On a small test set, a tie can span more points than speed is worth."""
+    means, best = point.verdict(score).ranked, tied[0]
+    error = fmean(score.standard_error(run) for run in point.runs[best].values())
+    near = (label for label in tied if abs(means[label] - means[best]) <= error)
+    return [label for label in near if not point.is_trivial(label, score)]
 
 
 def _among(point: Point, labels: Sequence[str]) -> Point:

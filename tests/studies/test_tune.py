@@ -10,6 +10,7 @@ import firma_net
 from firma_net import InputError
 from firma_net.cli import main
 from firma_net.data.load import load_shards
+from firma_net.results.metrics import ACCURACY
 from firma_net.runtime.federation import prepare
 from firma_net.runtime.lifecycle import run_protocol
 from firma_net.scenario.draft import load_scenario
@@ -203,6 +204,25 @@ def test_of_a_tie_it_recommends_one_that_is_clearly_faster_or_else_the_best_mean
     assert advice(first.simulated_seconds * 2, size=1000).startswith("Overall: fedavg")
     smaller = advice(first.simulated_seconds * 1.05, size=1000)
     assert smaller.startswith("Overall: rival") and "They tie on time too, and of those it sends" in smaller
+
+
+def test_a_faster_protocol_is_not_recommended_from_the_far_end_of_a_wide_tie(tuned):
+    first = tuned[0].runs[0]
+    error = ACCURACY.standard_error(first)
+
+    def rival(label, errors_behind, speed_up, **changes):
+        last = replace(first.history[-1], metrics={"accuracy": first.accuracy - errors_behind * error})
+        seconds = first.simulated_seconds / speed_up
+        return replace(first, label=label, simulated_seconds=seconds, history=(last,), **changes)
+
+    def advice(*rivals):
+        return recommend(group([first, *rivals])[0]).sentences[0]
+
+    far, near = rival("far", 2, 100), rival("near", 0.5, 10)
+    assert advice(far).startswith("Overall: fedavg") and "ties with far" in advice(far)
+    assert advice(far, near).startswith("Overall: near") and "near the best mean" in advice(far, near)
+    guessers = tuple(replace(node, majority_accuracy=near.accuracy) for node in first.nodes)
+    assert advice(rival("trivial", 0.5, 10, nodes=guessers)).startswith("Overall: fedavg")
 
 
 def test_for_cost_it_takes_the_codec_that_makes_the_bill_lowest():
