@@ -56,12 +56,21 @@ def test_without_faults_the_network_changes_no_score_and_no_message(play, lock_s
     assert run.wire_bytes > run.message_bytes > 0 or run.topology == "none"
 
 
-@pytest.mark.parametrize("length", [{"rounds": 60}, {"rounds": None, "duration": "1.5 s"}], ids=str)
 @pytest.mark.parametrize("protocol", ["fedbuff", "gossip"])
-def test_an_asynchronous_protocol_learns(play, protocol, length):
-    run = play(protocols=protocol, network={"latency": "1 ms"}, compute="100 MFLOP/s", **length)
-    assert not run.stopped and run.by_clock == ("duration" in length)
+def test_an_asynchronous_protocol_learns(play, protocol):
+    run = play(protocols=protocol, network={"latency": "1 ms"}, compute="100 MFLOP/s", rounds=60)
+    assert not run.stopped and not run.by_clock
     assert run.accuracy > 0.5 and all(client.rounds_trained for client in run.clients)
+
+
+@pytest.mark.parametrize("protocol", ["fedbuff", "gossip"])
+def test_an_asynchronous_protocol_is_evaluated_by_the_clock(play, protocol):
+    """How much it learns in real seconds depends on the host, so this asks only for some progress."""
+    length = {"rounds": None, "duration": "1.5 s"}
+    run = play(protocols=protocol, network={"latency": "1 ms"}, compute="100 MFLOP/s", **length)
+    assert not run.stopped and run.by_clock
+    losses = [record.metrics["loss"] for record in run.history if record.metrics]
+    assert losses[-1] < losses[0] and all(client.rounds_trained for client in run.clients)
 
 
 @pytest.mark.parametrize("clients", [1, 2, 3])
