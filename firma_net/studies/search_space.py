@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,6 @@ COARSE_RATES = (1 / 3, 1, 3, 10)
 CODECS = ("float32", "int8", "int4", "int2", "sign")
 EPOCHS = (1, 2, 5)
 MAX_CANDIDATES = 2000  # for one protocol
-_PHASE_EPOCHS = ("head_epochs", "extractor_epochs")  # `epochs` sets both
 
 
 def default_space(options: Options, *, for_cost: bool) -> Space:
@@ -87,10 +86,13 @@ def candidates(space: Space) -> list[Settings]:
 
 
 def entry(options: Options, settings: Settings) -> dict[str, Any]:
-    given = options.model_dump(mode="json", exclude_unset=True)
-    if "epochs" in settings and isinstance(options, TwoPhaseOptions):
-        given = {key: value for key, value in given.items() if key not in _PHASE_EPOCHS}
-    return given | settings
+    return options.model_dump(mode="json", exclude_unset=True, exclude=_implied(options, settings)) | settings
+
+
+def _implied(options: Options, searched: Collection[str]) -> set[str]:
+    """The options that a searched one sets too: a two-phase protocol's `epochs` are those of both phases."""
+    sets_both = "epochs" in searched and isinstance(options, TwoPhaseOptions)
+    return {"head_epochs", "extractor_epochs"} if sets_both else set()
 
 
 def without_repeats(protocols: Sequence[Options], spaces: Sequence[Space]) -> list[tuple[Options, Space]]:
@@ -98,7 +100,7 @@ def without_repeats(protocols: Sequence[Options], spaces: Sequence[Space]) -> li
     found: list[tuple[Options, Space]] = []
     seen = []
     for options, space in zip(protocols, spaces, strict=True):
-        searched = {*space, *_PHASE_EPOCHS} if "epochs" in space else {*space}
+        searched = {*space, *_implied(options, space)}
         search = (options.model_dump(mode="json", exclude={"label", *searched}), space)
         if search not in seen:
             seen.append(search)

@@ -152,6 +152,12 @@ def test_entries_that_differ_only_in_what_is_searched_are_tuned_as_one():
     assert [run.label for run in results.runs] == ["fedrep", "fedrep cosine"]
 
 
+def test_entries_that_differ_in_fine_tuning_stay_apart_when_the_epochs_are_searched():
+    protocols = ["fedavg-ft", {"name": "fedavg-ft", "label": "longer", "head_epochs": 5}]
+    results = firma_net.tune(SMALL | {"protocols": protocols}, vary={"epochs": [1, 2]}, seeds=1, workers=0)
+    assert [run.label for run in results.runs] == ["fedavg-ft", "longer"]
+
+
 @pytest.mark.parametrize(
     ("entry", "rounds"),
     [({"name": "fedavg", "schedule": "cosine"}, 4), ({"name": "fibfl++", "warm_up": 6}, 7)],
